@@ -1,0 +1,36 @@
+"""Shrink the vector store you already run, and keep its answers.
+
+Names load on first use, so importing the package pulls in neither Numba nor a database client.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from vecpress.errors import VecpressError as VecpressError
+
+if TYPE_CHECKING:
+    from vecpress.codecs import Codec as Codec
+    from vecpress.codecs import codec as codec
+    from vecpress.codecs import load_codec as load_codec
+    from vecpress.threads import set_threads as set_threads
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Codec": "vecpress.codecs",
+    "codec": "vecpress.codecs",
+    "load_codec": "vecpress.codecs",
+    "set_threads": "vecpress.threads",
+}
+__all__ = ["VecpressError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vecpress' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})
