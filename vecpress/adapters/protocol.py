@@ -1,0 +1,121 @@
+"""What `Store` asks of a database. An adapter only speaks its database's API: it never encodes, ranks or validates.
+
+A database's failure is raised as a `StorageError` that says what was written, and a filter that it cannot evaluate
+as an `UnsupportedError` that names the operator. Any method may be called from several threads at once.
+"""
+
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar, NamedTuple
+
+from vecpress.adapters.description import Description, MigrationState
+from vecpress.arrays import Bytes, Floats, Mask
+from vecpress.errors import MismatchError
+from vecpress.records import Content, Filter, Id
+
+
+class Rows(NamedTuple):
+    """Records as they are stored. No id appears twice."""
+
+    contents: list[Content]
+    codes: Bytes  # [n, description.code_size]; zeros for a record without a vector
+    has_vector: Mask  # [n]
+
+
+class Candidates(NamedTuple):
+    """What the database found for one query, in any order. Records without a vector are never among them."""
+
+    keys: Sequence[Any]  # whatever `Adapter.contents` needs to give the records; they may hold them already
+    codes: Bytes | None  # [len(keys), description.code_size]
+    # Only from an adapter that scans the codes itself: the first codec's scores, best first. Such an adapter may
+    # leave `codes` out when they are not asked for.
+    scores: Sequence[float] | None = None
+
+
+class Adapter(ABC):
+    """One collection of one database. All but `load` and `close` are called only once it has a description."""
+
+    uses_route: ClassVar[bool] = True  # False if it scans the codes itself, and takes embeddings in place of routes
+    location: str  # for messages and commands; never holds a secret
+
+    @abstractmethod
+    def load(self) -> Description | None:
+        """The collection's description, or None if it does not exist. Raises `plain_collection` if it is not ours."""
+
+    @abstractmethod
+    def create(self, description: Description) -> Description:
+        """Create the collection. Returns the description that stands, which is another's if they came first.
+
+        Whatever interrupts this, the collection must never be seen without `description.migration`.
+        """
+
+    @abstractmethod
+    def save_migration(self, state: MigrationState | None) -> None:
+        """Replace the description's `migration`, once all earlier writes are durable."""
+
+    @abstractmethod
+    def write(self, rows: Rows, routes: Floats) -> None:
+        """Add any number of records, wholly replacing those of the same ids.
+
+        `routes` is [n, route.width], with zeros for a record without a vector.
+        """
+
+    @abstractmethod
+    def read(self, ids: list[Id]) -> Rows:
+        """Those of the distinct `ids` that exist, in any order."""
+
+    @abstractmethod
+    def scan(self, where: Filter | None, batch_size: int) -> Iterator[Rows]:
+        """Every record that passes, once, in batches of at most `batch_size`."""
+
+    @abstractmethod
+    def count(self, where: Filter | None) -> int:
+        """How many records pass, those without a vector included."""
+
+    @abstractmethod
+    def delete(self, ids: list[Id]) -> int:
+        """Delete those of the distinct `ids` that exist, and say how many did."""
+
+    @abstractmethod
+    def search(self, routes: Floats, count: int, where: Filter | None, *, exact: bool, codes: bool) -> list[Candidates]:
+        """For each of `routes` [n_queries, route.width], the `count` nearest records among those that pass.
+
+        `exact` asks for a search without shortcuts, where the database has one. `codes` is False only if `Store`
+        could do with `Candidates.scores` alone.
+        """
+
+    @abstractmethod
+    def contents(self, keys: list[Any]) -> Sequence[Content | None]:
+        """The records of the candidates that won, in order; None for one that has gone since. Keys may repeat."""
+
+    def delete_where(self, where: Filter) -> int:
+        """Delete the records that pass, and say how many did."""
+        return self.delete([content[0] for rows in self.scan(where, 4096) for content in rows.contents])
+
+    def paused_writes(self) -> AbstractContextManager[Any]:
+        """A context in which this thread sees no change, where the database can offer one."""
+        return nullcontext()
+
+    def details(self) -> dict[str, Any]:
+        """JSON values to add to `Store.info()`; `disk_bytes` where it is known."""
+        return {}
+
+    def optimize(self) -> None:  # noqa: B027
+        """Build or compact the database's index now, as after a bulk load."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the adapter opened. A client that the user passed stays open."""
+
+
+def migrate_command(source: str, *options: str) -> str:
+    """The command that copies `source` into a new store."""
+    return shlex.join(["vecpress", "migrate", source, f"{source.rstrip('/')}-small", *options])
+
+
+def plain_collection(location: str) -> MismatchError:
+    """The refusal to open something that vecpress did not write."""
+    return MismatchError(
+        f"{location} holds plain vectors, not a vecpress store. To compress it, run: {migrate_command(location)}"
+    )

@@ -1,0 +1,21 @@
+"""The words that every layer shares: records, hits, batches and filters."""
+
+from vecpress.records.filters import Filter, Where, matches, parse_filter
+from vecpress.records.types import Batch, Content, Hit, Id, Metadata, Record
+from vecpress.records.validation import checked_contents, checked_ids, checked_value
+
+__all__ = [
+    "Batch",
+    "Content",
+    "Filter",
+    "Hit",
+    "Id",
+    "Metadata",
+    "Record",
+    "Where",
+    "checked_contents",
+    "checked_ids",
+    "checked_value",
+    "matches",
+    "parse_filter",
+]
