@@ -1,0 +1,102 @@
+"""The two vector operations whose instructions must be named, with a body for each kind of processor.
+
+Every body gives the same integers. `LEVEL` follows Numba's target, so NUMBA_CPU_FEATURES can force a lower one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core.registry import cpu_target
+
+from vecpress.kernels.simd import INT32, call, pick, primitive
+
+INT8, INT16 = ir.IntType(8), ir.IntType(16)
+
+
+def _level() -> str:
+    triple, _, listed = cpu_target.target_context.codegen().magic_tuple()
+    features = set(listed.split(","))
+    if triple.startswith(("aarch64", "arm64")):
+        # Every Apple processor has the dot product, though LLVM lists no features for them.
+        return "neon-dot" if "+dotprod" in features or "apple" in triple else "neon"
+    if {"+avx512bw", "+avx512vnni"} <= features:
+        return "avx512-vnni"
+    return "avx2" if "+avx2" in features else "portable"
+
+
+LEVEL = _level()
+REGISTER_BYTES = {"avx512-vnni": 64, "avx2": 32}.get(LEVEL, 16)
+
+
+def _by_register(builder: Any, body: Callable[..., Any], *vectors: Any) -> Any:
+    """Apply `body` to each register's worth of `vectors`, which have one size in bytes, and join the results."""
+    if vectors[0].type.count * vectors[0].type.element.width // 8 <= REGISTER_BYTES:
+        return body(*vectors)
+    halves = []
+    for side in (0, 1):
+        lanes = [range(side * v.type.count // 2, (side + 1) * v.type.count // 2) for v in vectors]
+        parts = [pick(builder, vector, vector, half) for vector, half in zip(vectors, lanes, strict=True)]
+        halves.append(_by_register(builder, body, *parts))
+    return pick(builder, halves[0], halves[1], range(2 * halves[0].type.count))
+
+
+def _portable_dot(builder: Any, sums: Any, left: Any, right: Any) -> Any:
+    count = left.type.count
+    products = builder.mul(*(builder.sext(vector, ir.VectorType(INT32, count)) for vector in (left, right)))
+    terms = count // sums.type.count
+    for term in range(terms):
+        sums = builder.add(sums, pick(builder, products, products, range(term, count, terms)))
+    return sums
+
+
+@primitive(lambda tables, indices: tables)
+def lookup(context: Any, builder: Any, signature: Any, tables: Any, indices: Any) -> Any:
+    """Each 16 bytes of `indices`, all below 16, looked up in the 16 bytes of `tables` at the same place."""
+
+    def body(table: Any, index: Any) -> Any:
+        if LEVEL == "portable":
+            found = table
+            for lane in map(INT32, range(16)):
+                entry = builder.extract_element(table, builder.extract_element(index, lane))
+                found = builder.insert_element(found, entry, lane)
+            return found
+        names = {"avx512-vnni": "llvm.x86.avx512.pshuf.b.512", "avx2": "llvm.x86.avx2.pshuf.b"}
+        return call(builder, names.get(LEVEL, "llvm.aarch64.neon.tbl1.v16i8"), table.type, table, index)
+
+    return _by_register(builder, body, tables, indices)
+
+
+@primitive(lambda sums, left, right: sums)
+def dot(context: Any, builder: Any, signature: Any, *vectors: Any) -> Any:
+    """To each int32 lane of `sums`, add the products of the four bytes or two int16 at its place in `left` and `right`.
+
+    Bytes of `left` must lie in 0 to 127, where they are signed and unsigned alike and no instruction saturates.
+    """
+
+    def of_bytes(sums: Any, left: Any, right: Any) -> Any:
+        if LEVEL == "avx512-vnni":
+            return _vnni(builder, "vpdpbusd", sums, left, right)
+        if LEVEL == "avx2":
+            pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(INT16, 16), left, right)
+            return of_words(sums, pairs, pairs.type([1] * 16))
+        if LEVEL == "neon-dot":
+            return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, left, right)
+        return _portable_dot(builder, sums, left, right)
+
+    def of_words(sums: Any, left: Any, right: Any) -> Any:
+        if LEVEL == "avx512-vnni":
+            return _vnni(builder, "vpdpwssd", sums, left, right)
+        if LEVEL == "avx2":
+            return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, left, right))
+        return _portable_dot(builder, sums, left, right)
+
+    sums, left, right = vectors
+    return _by_register(
+        builder, of_bytes if left.type.element == INT8 else of_words, sums, left, builder.bitcast(right, left.type)
+    )
+
+
+def _vnni(builder: Any, name: str, sums: Any, *factors: Any) -> Any:
+    # Older LLVMs take the factors as int32 lanes, and newer ones upgrade that form.
+    return call(builder, f"llvm.x86.avx512.{name}.512", sums.type, sums, *(builder.bitcast(f, sums.type) for f in factors))
