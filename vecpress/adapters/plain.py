@@ -1,12 +1,12 @@
-"""Collections and files of plain float vectors: what a migration reads, and what `--codec none` writes."""
+"""Collections and files of plain float vectors: what a migration reads."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Self
 
 from vecpress.adapters.description import MigrationState
-from vecpress.arrays import Floats, Metric
-from vecpress.records import Batch, Hit, Id, Record
+from vecpress.arrays import Metric
+from vecpress.records import Batch
 
 
 class Source(ABC):
@@ -43,30 +43,3 @@ class Source(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-class PlainCollection(Source):
-    """A database's own collection of floats. These methods mean what `Store`'s do.
-
-    A database's package offers `open_source(location, vector=None)`, which opens one that exists, and
-    `open_sink(location, dim, metric, migration)`, which first creates it, marked as unfinished, if it does not.
-    """
-
-    @abstractmethod
-    def get(self, ids: list[Id]) -> list[Record]:
-        """Those of `ids` that exist, in any order."""
-
-    @abstractmethod
-    def search(self, queries: Floats, k: int) -> list[list[Hit]]:
-        """The database's own answers to `queries` [n, dim], best first."""
-
-    @abstractmethod
-    def write(self, batch: Batch) -> None:
-        """Add records, wholly replacing those of the same ids."""
-
-    @abstractmethod
-    def save_migration(self, state: MigrationState | None) -> None:
-        """Replace `migration`, once all earlier writes are durable."""
-
-    def optimize(self) -> None:
-        """Build the database's index now, as after a bulk load."""
