@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from vecpress.codecs import Codec as Codec
     from vecpress.codecs import codec as codec
     from vecpress.codecs import load_codec as load_codec
+    from vecpress.records import Hit as Hit
+    from vecpress.records import Record as Record
+    from vecpress.store import ChromaStore as ChromaStore
+    from vecpress.store import QdrantStore as QdrantStore
+    from vecpress.store import Store as Store
+    from vecpress.store import open as open
     from vecpress.threads import set_threads as set_threads
 
 __version__ = "0.1.0"
@@ -20,6 +26,12 @@ _HOMES = {
     "Codec": "vecpress.codecs",
     "codec": "vecpress.codecs",
     "load_codec": "vecpress.codecs",
+    "ChromaStore": "vecpress.store",
+    "QdrantStore": "vecpress.store",
+    "Store": "vecpress.store",
+    "open": "vecpress.store",
+    "Hit": "vecpress.records",
+    "Record": "vecpress.records",
     "set_threads": "vecpress.threads",
 }
 __all__ = ["VecpressError", *_HOMES]

@@ -35,7 +35,7 @@ class Candidates(NamedTuple):
 
 
 class Adapter(ABC):
-    """One collection of one database. All but `load` and `close` are called only once it has a description."""
+    """One collection of one database. Records are read and written only once it has a description or a plan."""
 
     uses_route: ClassVar[bool] = True  # False if it scans the codes itself, and takes embeddings in place of routes
     location: str  # for messages and commands; never holds a secret
@@ -79,9 +79,12 @@ class Adapter(ABC):
         """Delete those of the distinct `ids` that exist, and say how many did."""
 
     @abstractmethod
-    def search(self, routes: Floats, count: int, where: Filter | None, *, exact: bool, codes: bool) -> list[Candidates]:
+    def search(
+        self, queries: Floats, routes: Floats, count: int, where: Filter | None, *, exact: bool, codes: bool
+    ) -> list[Candidates]:
         """For each of `routes` [n_queries, route.width], the `count` nearest records among those that pass.
 
+        `queries` [n_queries, dim] are the embeddings behind the routes, for an adapter that scores codes itself.
         `exact` asks for a search without shortcuts, where the database has one. `codes` is False only if `Store`
         could do with `Candidates.scores` alone.
         """
@@ -94,8 +97,19 @@ class Adapter(ABC):
         """Delete the records that pass, and say how many did."""
         return self.delete([content[0] for rows in self.scan(where, 4096) for content in rows.contents])
 
+    def load_plan(self) -> dict[str, Any] | None:
+        """What `save_plan` kept. An adapter that has a plan must take records without a vector."""
+        return None
+
+    def save_plan(self, plan: dict[str, Any]) -> None:  # noqa: B027
+        """Keep the choices of a store whose dimension is still unknown, if the database can exist without one."""
+
     def paused_writes(self) -> AbstractContextManager[Any]:
         """A context in which this thread sees no change, where the database can offer one."""
+        return nullcontext()
+
+    def excluded_writers(self) -> AbstractContextManager[Any]:
+        """A context whose reads and writes are one transaction, where the database can offer one."""
         return nullcontext()
 
     def details(self) -> dict[str, Any]:
@@ -109,13 +123,12 @@ class Adapter(ABC):
         """Release what the adapter opened. A client that the user passed stays open."""
 
 
-def migrate_command(source: str, *options: str) -> str:
-    """The command that copies `source` into a new store."""
-    return shlex.join(["vecpress", "migrate", source, f"{source.rstrip('/')}-small", *options])
+def migrate_command(source: str, *options: str, target: str | None = None) -> str:
+    """The command that copies `source` into a new store, by default one beside it."""
+    return shlex.join(["vecpress", "migrate", source, target or f"{source.rstrip('/')}-small", *options])
 
 
-def plain_collection(location: str) -> MismatchError:
+def plain_collection(location: str, target: str | None = None) -> MismatchError:
     """The refusal to open something that vecpress did not write."""
-    return MismatchError(
-        f"{location} holds plain vectors, not a vecpress store. To compress it, run: {migrate_command(location)}"
-    )
+    command = migrate_command(location, target=target)
+    return MismatchError(f"{location} holds plain vectors, not a vecpress store. To compress it, run: {command}")

@@ -1,0 +1,228 @@
+"""The local store's SQLite file: creating it, and one connection to it that threads share and a fork does not."""
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from vecpress.errors import FormatError, StorageError
+
+FILE_NAME = "store.sqlite"
+APPLICATION_ID = int.from_bytes(b"VPRS")
+FORMAT_VERSION = 1
+BUSY_SECONDS = 60  # how long a writer waits for another
+MAX_PARAMETERS = 900
+SCHEMA = f"""
+PRAGMA auto_vacuum = FULL;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE records (row INTEGER PRIMARY KEY, id NOT NULL UNIQUE, document TEXT, metadata TEXT, checksum INTEGER,
+                      refine BLOB);
+CREATE TABLE journal (entry INTEGER PRIMARY KEY, next_row INTEGER, records INTEGER, vectors INTEGER, added BLOB,
+                      removed BLOB, codes BLOB, checksum INTEGER);
+"""
+# SQLite's result codes for a failure of the machine. Any other error means that the file is not what we wrote.
+_FAILURES = ("BUSY", "CANTOPEN", "FULL", "IOERR", "LOCKED", "NOMEM", "PERM", "PROTOCOL", "READONLY", "TOOBIG")
+
+
+class Database:
+    """`with database as connection` takes the lock, and turns the errors of SQLite and the disk into ours."""
+
+    def __init__(self, folder: Path | None, location: str) -> None:
+        self.path = folder / FILE_NAME if folder else None
+        self.lock = threading.RLock()
+        self._location = location
+        self._connection: sqlite3.Connection | None = None
+        self._version: object = None
+        self._file: os.stat_result | None = None
+        self._frozen = self._closed = False
+        with _registry_lock:
+            _databases.add(self)
+
+    def __enter__(self) -> sqlite3.Connection:
+        self.lock.acquire()
+        try:
+            return self._connection or self._connect()
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self.lock.release()
+        if error is not None:
+            self._translate(error)
+
+    def exists(self) -> bool:
+        return self.path is None or self._connection is not None or os.path.exists(self.path)  # noqa: PTH110
+
+    def create(self) -> None:
+        """Make the file unless it exists. It appears whole or not at all."""
+        if self.path is None or self.exists():
+            return
+        from filelock import FileLock
+
+        draft = self.path.with_suffix(".sqlite.new")
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.path.with_suffix(".sqlite.lock"), timeout=BUSY_SECONDS):
+                if not self.exists():
+                    draft.unlink(missing_ok=True)
+                    with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+                        connection.executescript(
+                            f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {SCHEMA}"
+                            "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL;"
+                        )
+                    draft.replace(self.path)
+        except (OSError, sqlite3.Error) as error:
+            self._translate(error)
+
+    def changed(self) -> bool:
+        """Whether another connection may have written since the last call. Call it with the lock held."""
+        if self.path is None:
+            return False
+        if self._frozen:
+            if self._version == self._stamp():
+                return False
+            if self._connection and self._connection.in_transaction:
+                return False
+            self.disconnect()
+            self._connect()
+            self._version = self._stamp() if self._frozen else None
+            return True
+        before = self._version
+        self._version = (self._connection or self._connect()).execute("PRAGMA data_version").fetchone()
+        return self._version != before
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+        """All or nothing, and blind to other writers. Inside another transaction, it is part of that one."""
+        with self as connection:
+            if connection.in_transaction:
+                yield connection
+                return
+            if write:
+                self._check_in_place()
+            try:
+                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield connection
+                connection.execute("COMMIT")
+            finally:
+                if connection.in_transaction:
+                    connection.execute("ROLLBACK")
+
+    def size(self) -> int:
+        """The file's bytes once its write-ahead log is folded in."""
+        with self as connection:
+            return int(
+                connection.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[
+                    0
+                ]
+            )
+
+    def trim_log(self) -> None:
+        """Give back the space that a large write took. The write is safe whether or not this succeeds."""
+        with self as connection, suppress(sqlite3.Error):
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def disconnect(self) -> None:
+        """Let go of the file until it is next needed."""
+        if self._connection and self.path:
+            self._connection.close()
+            self._connection = self._version = None
+
+    def close(self) -> None:
+        with self.lock:
+            if self._connection:
+                self._connection.close()
+            self._connection, self._closed = None, True
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._closed:
+            raise StorageError(f"the store {self._location} is closed")
+        if self.path is None:
+            self._connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+            self._connection.executescript(SCHEMA)
+            return self._connection
+        self._check_in_place()
+        # SQLite can share a file only if it may write beside it. Otherwise we watch for changes ourselves.
+        self._frozen = not os.access(self.path.parent, os.W_OK) and not self._stamp()[1]
+        uri = f"{self.path.as_uri()}?{'immutable=1' if self._frozen else 'mode=rw'}"
+        connection = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+        try:
+            (kind,), (version,) = (
+                connection.execute(f"PRAGMA {p}").fetchone() for p in ("application_id", "user_version")
+            )
+            if kind != APPLICATION_ID:
+                raise FormatError(f"{self.path} is damaged, or is not the file of a vecpress store")
+            if version != FORMAT_VERSION:
+                raise FormatError(
+                    f"{self._location} is in format version {version}, and this vecpress reads version "
+                    f"{FORMAT_VERSION}: upgrade vecpress to open a newer format"
+                )
+            connection.executescript(
+                "PRAGMA trusted_schema = OFF; PRAGMA synchronous = FULL; PRAGMA cache_size = -65536;"
+                "PRAGMA journal_size_limit = 1048576; PRAGMA wal_autocheckpoint = 256;"
+            )
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
+        return connection
+
+    def _stamp(self) -> tuple[int, bool]:
+        assert self.path
+        return self.path.stat().st_mtime_ns, Path(f"{self.path}-wal").exists()
+
+    def _check_in_place(self) -> None:
+        """A write to a deleted file would be acknowledged and lost, and could spoil a new store in its place."""
+        if self.path:
+            now = self.path.stat()
+            if self._file and not os.path.samestat(self._file, now):
+                raise StorageError(f"{self._location} was replaced while it was open; open it again")
+            self._file = now
+
+    def _translate(self, error: BaseException) -> None:
+        if isinstance(error, sqlite3.Error | UnicodeDecodeError):
+            name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+            if not name.startswith(_FAILURES):
+                raise FormatError(f"{self._location} is damaged: {error}") from error
+        elif not isinstance(error, OSError):
+            return
+        raise StorageError(f"{self._location} cannot be read or written: {error}. This call wrote nothing") from error
+
+
+def select_in(connection: sqlite3.Connection, query: str, values: Sequence[Any]) -> list[Any]:
+    """The rows of a query that ends in `IN`, for any number of values."""
+    if len(values) <= MAX_PARAMETERS:
+        return connection.execute(f"{query} ({'?,' * (len(values) - 1)}?)", values).fetchall() if values else []
+    chunks = (values[start : start + MAX_PARAMETERS] for start in range(0, len(values), MAX_PARAMETERS))
+    return [row for chunk in chunks for row in select_in(connection, query, chunk)]
+
+
+# A connection that crosses a fork believes that it holds the parent's file locks, which can corrupt the file.
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_registry_lock = threading.Lock()
+_held: list[Database] = []
+
+
+def _before_fork() -> None:
+    _registry_lock.acquire()
+    for database in list(_databases):
+        database.lock.acquire()
+        _held.append(database)
+        database.disconnect()
+
+
+def _after_fork() -> None:
+    while _held:
+        _held.pop().lock.release()
+    _registry_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -1,0 +1,101 @@
+"""The local store's tables of records (ids, text, metadata, refining codes) and notes, all under checksums.
+
+A record's `row` is its id in the vector index. Rows only grow, and a replaced record gets a new one.
+"""
+
+from collections.abc import Iterable, Iterator
+from sqlite3 import Connection
+from typing import Any
+from zlib import crc32
+
+import orjson
+
+from vecpress import blobs
+from vecpress.adapters.faiss.database import select_in
+from vecpress.errors import FormatError
+from vecpress.records import Content, Id
+
+_CONTENT = "SELECT row, id, document, metadata, checksum FROM records"
+_SIGNED_LIMIT = 2**63
+
+
+def insert(connection: Connection, first_row: int, contents: list[Content], refine: Iterable[bytes | None]) -> None:
+    """`refine` has None for a record without a vector, and otherwise its refining code, which may be empty."""
+
+    def stored() -> Iterator[tuple[Any, ...]]:
+        for row, ((id, document, metadata), code) in enumerate(zip(contents, refine, strict=True), first_row):
+            key, text = _key(id), orjson.dumps(metadata).decode() if metadata else None
+            checksum = crc32(f"{row}{key!r}{document}{text}".encode())
+            yield row, key, document, text, checksum, code and code + crc32(code, row).to_bytes(4)
+
+    connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", stored())
+
+
+def delete(connection: Connection, rows: list[int]) -> None:
+    select_in(connection, "DELETE FROM records WHERE row IN", rows)
+
+
+def rows_of(connection: Connection, ids: list[Id]) -> list[int]:
+    """The rows of those `ids` that exist."""
+    return [row for (row,) in select_in(connection, "SELECT row FROM records WHERE id IN", list(map(_key, ids)))]
+
+
+def rows_between(connection: Connection, start: int, stop: int, limit: int = -1) -> list[int]:
+    query = "SELECT row FROM records WHERE row >= ? AND row < ? ORDER BY row LIMIT ?"
+    return [row for (row,) in connection.execute(query, (start, stop, limit))]
+
+
+def contents(connection: Connection, rows: list[int]) -> list[Content | None]:
+    """The records in `rows`, in order; None for one that is gone. Each has metadata of its own."""
+    found = {stored[0]: stored for stored in select_in(connection, f"{_CONTENT} WHERE row IN", rows)}
+    return [_content(*found[row]) if row in found else None for row in rows]
+
+
+def contents_from(connection: Connection, start: int) -> Iterator[tuple[int, Content]]:
+    """Every row from `start` on, with its record."""
+    for stored in connection.execute(f"{_CONTENT} WHERE row >= ? ORDER BY row", (start,)):
+        yield stored[0], _content(*stored)
+
+
+def refining_codes(connection: Connection, rows: list[int]) -> dict[int, bytes]:
+    """For those of `rows` that have a vector, the refining code; it is empty if the store has no such codec."""
+    found = select_in(connection, "SELECT row, refine FROM records WHERE refine NOT NULL AND row IN", rows)
+    for row, sealed in found:
+        if sealed != b"" and (type(sealed) is not bytes or crc32(sealed[:-4], row).to_bytes(4) != sealed[-4:]):
+            raise _damaged(row)
+    return {row: sealed[:-4] for row, sealed in found}
+
+
+def read_note(connection: Connection, name: str) -> bytes | None:
+    found = connection.execute("SELECT CAST(value AS BLOB) FROM notes WHERE name = ?", (name,)).fetchone()
+    return found[0] if found else None
+
+
+def write_note(connection: Connection, name: str, value: bytes | None) -> None:
+    connection.execute("DELETE FROM notes WHERE name = ?", (name,))
+    if value is not None:
+        connection.execute("INSERT INTO notes VALUES (?, ?)", (name, value))
+
+
+def read_json(connection: Connection, name: str) -> dict[str, Any] | None:
+    note = read_note(connection, name)
+    return None if note is None else blobs.unpack(name, note)[0]
+
+
+def write_json(connection: Connection, name: str, value: dict[str, Any] | None) -> None:
+    write_note(connection, name, None if value is None else blobs.pack(name, value, {}))
+
+
+def _key(id: Id) -> Id | bytes:
+    """SQLite's integers are signed, so a larger id is kept as a blob, which no other id is."""
+    return id if isinstance(id, str) or id < _SIGNED_LIMIT else id.to_bytes(8)
+
+
+def _content(row: int, key: Any, document: Any, text: Any, checksum: Any) -> Content:
+    if crc32(f"{row}{key!r}{document}{text}".encode()) != checksum:
+        raise _damaged(row)
+    return int.from_bytes(key) if type(key) is bytes else key, document, orjson.loads(text) if text else {}
+
+
+def _damaged(row: int) -> FormatError:
+    return FormatError(f"the store is damaged: the record in row {row} fails its checksum")

@@ -1,0 +1,96 @@
+"""A search: route the queries, take the database's candidates, rerank their codes, and fetch the winners."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vecpress.adapters.description import Description
+from vecpress.adapters.protocol import Adapter, Candidates
+from vecpress.arrays import Floats
+from vecpress.codecs.clark import ClarkHash
+from vecpress.records import Filter, Hit
+from vecpress.store.coding import decode
+
+CHUNK_BYTES = 32 * 2**20  # of candidates held at once
+CANDIDATE_OVERHEAD = 256  # bytes that a candidate takes beside its code
+
+
+class Request(NamedTuple):
+    k: int
+    candidates: int
+    where: Filter | None
+    exact: bool
+    vectors: bool
+
+
+def candidate_count(description: Description, k: int, rows: int) -> int:
+    """How many candidates hold the best `k` of `rows` stored rows."""
+    codec, route = description.codec, description.route
+    count = route.candidates(k, rows) if route else k
+    if description.refine and (route is None or route.kind == "sketch"):
+        # The first codec picks the candidates. The coarser it is, the further down it puts the true neighbours.
+        overfetch = min(max(16 / (8 * codec.code_size / codec.dim) ** 2, 4), 64)
+        if isinstance(codec, ClarkHash):
+            overfetch = max(overfetch, min(16 * codec.dim / codec.m, 128))
+        count = max(count, k + math.ceil(overfetch * math.sqrt(10 * max(k, 10))), 2 * k)
+    return count
+
+
+def search(adapter: Adapter, description: Description, queries: Floats, request: Request) -> list[list[Hit]]:
+    """The hits of each of `queries` [n, dim], best first."""
+    step = max(CHUNK_BYTES // (request.candidates * (description.code_size + CANDIDATE_OVERHEAD)), 1)
+    results: list[list[Hit]] = []
+    for start in range(0, len(queries), step):
+        chunk = queries[start : start + step]
+        hits, complete = _attempt(adapter, description, chunk, request)
+        if not complete:  # a winner was deleted or replaced meanwhile
+            with adapter.paused_writes():
+                hits, _ = _attempt(adapter, description, chunk, request)
+        results += hits
+    return results
+
+
+def _attempt(
+    adapter: Adapter, description: Description, queries: Floats, request: Request
+) -> tuple[list[list[Hit]], bool]:
+    routes = description.route.of_queries(queries) if description.route else queries
+    reranks = description.refine is not None or adapter.uses_route
+    count = request.candidates if reranks else request.k
+    winners = adapter.search(
+        queries, routes, count, request.where, exact=request.exact, codes=reranks or request.vectors
+    )
+    if reranks:
+        winners = _rerank(description, queries, winners, request.k)
+    contents = adapter.contents([key for found in winners for key in found.keys])
+    results, start = [], 0
+    for keys, codes, scores in winners:
+        assert scores is not None
+        ranked = zip(contents[start : start + len(keys)], scores, strict=True)
+        if request.vectors and codes is not None:
+            decoded = zip(ranked, decode(description, codes), strict=True)
+            hits = [Hit(found[0], score, found[1], found[2], vector) for (found, score), vector in decoded if found]
+        else:
+            hits = [Hit(found[0], score, found[1], found[2]) for found, score in ranked if found]
+        results.append(hits)
+        start += len(keys)
+    return results, all(contents)
+
+
+def _rerank(description: Description, queries: Floats, found: Sequence[Candidates], k: int) -> list[Candidates]:
+    """The best `k` of each query's candidates by the finest codec, best first."""
+    codec = description.refine or description.codec
+    most = max(len(candidates.keys) for candidates in found)
+    if most == 0:
+        return [Candidates([], None, [])] * len(found)
+    padded = np.zeros((len(found), most, codec.code_size), np.uint8)
+    for slot, (keys, codes, _) in zip(padded, found, strict=True):
+        if codes is not None:
+            slot[: len(keys)] = codes[:, -codec.code_size :]
+    winners = []
+    for scores, (keys, codes, _) in zip(codec.score_candidates(queries, padded), found, strict=True):
+        best = np.argsort(-scores[: len(keys)], kind="stable")[:k]
+        chosen: list[Any] = [keys[position] for position in best.tolist()]
+        winners.append(Candidates(chosen, None if codes is None else codes[best], scores[best].tolist()))
+    return winners

@@ -1,0 +1,341 @@
+"""`Store`: compressed vectors with their ids, text and metadata, in any database that has an adapter."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self, Unpack
+
+import numpy as np
+
+from vecpress import codecs
+from vecpress.adapters.description import Description, MigrationState
+from vecpress.adapters.protocol import Adapter, Rows, migrate_command
+from vecpress.arrays import Floats, Mask, Metric, as_vectors, checked_k
+from vecpress.codecs import Codec
+from vecpress.errors import InputError, StorageError, UnsupportedError
+from vecpress.records import Batch, Hit, Id, Record, Where, checked_contents, checked_ids, parse_filter
+from vecpress.records.filters import ID, And
+from vecpress.store import coding, ranking
+from vecpress.store.settings import MIN_ROWS_TO_FIT, Options, Settings, optional_count
+
+BATCH_SIZE = 1024
+RECOUNT_SECONDS = 10  # how long a row count serves for the choice of candidates
+MAX_CANDIDATES = 1_000_000
+
+Ids = Iterable[Id] | Id
+Documents = Sequence[str | None] | str | None
+Metadatas = Sequence[Mapping[str, Any] | None] | Mapping[str, Any] | None
+
+
+class Store:
+    """Compressed vectors with their ids, text and metadata. Threads may share one.
+
+    It owns its adapter. Unless a sample, a `Codec` or `dim` tells the dimension, the first vectors do.
+    """
+
+    def __init__(self, adapter: Adapter, **options: Unpack[Options]) -> None:
+        self.adapter = adapter
+        self._description: Description | None = None
+        self._planned = self._closed = False
+        self._creating = threading.Lock()
+        self._rows, self._recount_at = 0, 0.0
+        try:
+            self._settings = Settings.of(options)
+            self._candidates = _checked_candidates(options.get("candidates"))
+            if self.description is None:
+                self._begin(options)
+        except BaseException:
+            adapter.close()
+            raise
+
+    @property
+    def description(self) -> Description | None:
+        """How the store's codes are read; None until its dimension is known."""
+        if self._closed:
+            raise StorageError(f"the store {self.location} is closed")
+        if self._description is None and (stored := self.adapter.load()):
+            self._settings.check(stored, self.location)
+            self._description = stored
+        return self._description
+
+    @property
+    def location(self) -> str:
+        return self.adapter.location
+
+    @property
+    def codec(self) -> Codec | None:
+        return self.description.codec if self.description else None
+
+    @property
+    def refine(self) -> Codec | None:
+        return self.description.refine if self.description else None
+
+    @property
+    def dim(self) -> int | None:
+        return self.description.dim if self.description else None
+
+    @property
+    def metric(self) -> Metric:
+        return (self.description or self._settings).metric or "cosine"
+
+    @property
+    def model(self) -> str | None:
+        return (self.description or self._settings).model
+
+    @property
+    def migration(self) -> MigrationState | None:
+        """The state of the migration that is still filling this store, if one is."""
+        return (self.description or self._settings).migration
+
+    def upsert(self, ids: Ids, vectors: Any, documents: Documents = None, metadata: Metadatas = None) -> None:
+        """Add records, wholly replacing those of the same ids. If an id repeats, its last record counts.
+
+        `vectors` is [n, dim]. It may be None, or a list with None in it, for records without a vector.
+        """
+        self._write(ids, vectors, documents, metadata)
+
+    def write(self, batch: Batch) -> None:
+        """`upsert` for a `Batch`."""
+        self._write(batch.ids, batch.vectors, batch.documents, batch.metadata, batch.has_vector)
+
+    def load(self, ids: Ids, vectors: Any, documents: Documents = None, metadata: Metadatas = None) -> None:
+        """`upsert` a whole collection at once. A new store takes it as its sample, if it is large enough."""
+        if self._write(ids, vectors, documents, metadata, fit=True) >= MIN_ROWS_TO_FIT:
+            self.optimize()
+
+    def update(self, ids: Ids, metadata: Metadatas) -> int:
+        """Replace the metadata of those `ids` that exist, keeping their codes and text. Returns how many did."""
+        changes = {id: new for id, _, new in checked_contents(checked_ids(ids), None, metadata)}
+        if not changes or not self._exists():
+            return 0
+        with self.adapter.excluded_writers():
+            rows = self.adapter.read(list(changes))
+            if rows.contents:
+                rows = rows._replace(contents=[(id, document, changes[id]) for id, document, _ in rows.contents])
+                self.adapter.write(rows, coding.routes_of(self._description, rows))
+        return len(rows.contents)
+
+    def search(
+        self,
+        queries: Any,
+        k: int = 10,
+        where: Where | None = None,
+        *,
+        vectors: bool = False,
+        exact: bool = False,
+        candidates: int | None = None,
+    ) -> Any:
+        """The `k` closest records that pass `where`, best first: a list of `Hit` for each of `queries` [n, dim].
+
+        One 1-D query gives one flat list. `vectors` puts the decoded vector on each hit. `exact` turns the
+        index's shortcuts off, and `candidates` overrides how many are reranked.
+        """
+        description, k, tree = self.description, checked_k(k), parse_filter(where)
+        if description is None:
+            rows = as_vectors(queries, None, self.metric, name="queries")
+            results: list[list[Hit]] = [[] for _ in rows]
+        else:
+            rows = as_vectors(queries, description.dim, description.metric, name="queries")
+            count = _checked_candidates(candidates) or self._candidates or self._candidate_count(description, k)
+            request = ranking.Request(k, max(count, k), tree, exact, vectors)
+            results = ranking.search(self.adapter, description, rows, request)
+        return results[0] if len(rows) == 1 and _is_flat(queries) else results
+
+    def get(self, ids: Ids, *, vectors: bool = True) -> list[Record]:
+        """The records of `ids`, in the order asked. Unknown ids are left out."""
+        wanted = checked_ids(ids)
+        if not wanted or not self._exists():
+            return []
+        rows = self.adapter.read(list(dict.fromkeys(wanted)))
+        found = {record.id: record for record in coding.as_batch(self.description, rows, vectors)}
+        return [found[id] for id in wanted if id in found]
+
+    def batches(
+        self, where: Where | None = None, batch_size: int = BATCH_SIZE, *, vectors: bool = True
+    ) -> Iterator[Batch]:
+        """The records that pass `where`, at most `batch_size` at a time."""
+        tree, size = parse_filter(where), optional_count(batch_size, "batch_size") or BATCH_SIZE
+        scan = self.adapter.scan(tree, size) if self._exists() else ()
+        return (coding.as_batch(self.description, rows, vectors) for rows in scan)
+
+    def iterate(
+        self, where: Where | None = None, batch_size: int = BATCH_SIZE, *, vectors: bool = True
+    ) -> Iterator[Record]:
+        """The records that pass `where`, one by one."""
+        return (record for batch in self.batches(where, batch_size, vectors=vectors) for record in batch)
+
+    def count(self, where: Where | None = None) -> int:
+        """How many records pass `where`."""
+        tree = parse_filter(where)
+        return self.adapter.count(tree) if self._exists() else 0
+
+    def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
+        """Delete by id, by filter, or the records that meet both. Returns how many were deleted."""
+        if ids is None and not where:
+            raise InputError("delete needs ids or a filter that is not empty; clear() deletes everything")
+        wanted = None if ids is None else list(dict.fromkeys(checked_ids(ids)))
+        tree = parse_filter({"$and": [{ID: {"$in": wanted}}, where]} if wanted and where else where)
+        if wanted == [] or not self._exists():
+            return 0
+        return self.adapter.delete_where(tree) if tree else self.adapter.delete(wanted or [])
+
+    def clear(self) -> int:
+        """Delete every record, keeping the codec. Returns how many there were."""
+        return self.adapter.delete_where(And(())) if self._exists() else 0
+
+    def save(self, location: str, *, replace: bool = False) -> None:
+        """Copy every record, with its code unchanged, into a new `faiss:DIR` store; with `replace`, over an old one."""
+        from vecpress.adapters.faiss.copying import save_copy
+
+        def batches() -> Iterator[tuple[Rows, Floats]]:
+            for rows in self.adapter.scan(None, 16 * BATCH_SIZE) if self._exists() else ():
+                yield rows, coding.as_batch(self._description, rows, vectors=True).vectors
+
+        with self.adapter.paused_writes():
+            save_copy(
+                getattr(self.adapter, "folder", None),
+                self.description or self._settings.plan,
+                batches(),
+                location,
+                replace,
+            )
+
+    def info(self) -> dict[str, Any]:
+        """What the store is and holds, as JSON values. `advice` has the command that would shrink it, if one would."""
+        description, count = self.description, len(self)
+        info = {"location": self.location, "count": count, "dim": self.dim, "metric": self.metric, "model": self.model}
+        if description is None:
+            info |= {"codec": self._settings.codec, "refine": self._settings.refine, "fitted": False, "code_size": None}
+        else:
+            info |= {
+                "codec": description.codec.spec,
+                "refine": description.refine.spec if description.refine else None,
+                "fitted": description.codec.is_fitted,
+                "code_size": description.code_size,
+                "route_width": description.route.width if description.route else None,
+                "candidates": self._candidates or ranking.candidate_count(description, 10, count),
+                "advice": _advice(description, self.location),
+            }
+        return info | {"migration": self.migration} | (self.adapter.details() if self._exists() else {})
+
+    def optimize(self) -> None:
+        """Build or compact the index now rather than later. Worth calling after many writes."""
+        if self.description:
+            self.adapter.optimize()
+
+    def save_migration(self, state: MigrationState | None) -> None:
+        """Record a migration's progress; None marks the store as finished."""
+        self._settings = replace(self._settings, migration=state if state is not None else self._settings.migration)
+        if description := self.description:
+            self.adapter.save_migration(state)
+            self._description = replace(description, migration=state)
+        else:
+            self._settings = replace(self._settings, migration=state)
+            self.adapter.save_plan(self._settings.plan)
+
+    def close(self) -> None:
+        """Release the store. Writes do not wait for this to become durable."""
+        if not self._closed:
+            self._closed = True
+            self.adapter.close()
+
+    def __len__(self) -> int:
+        return self.count()
+
+    def __bool__(self) -> bool:
+        return True  # even when it is empty, so that `store or other` does what it seems to
+
+    def __iter__(self) -> Iterator[Record]:
+        return self.iterate()
+
+    def __contains__(self, id: Id) -> bool:
+        return bool(self.get([id], vectors=False))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.location}>"
+
+    def __reduce__(self) -> Any:
+        raise UnsupportedError("a store cannot be pickled; pass its location to the other process and open it there")
+
+    def _begin(self, options: Options) -> None:
+        """Create the store, or plan it if its dimension is not known yet."""
+        plan = self.adapter.load_plan()
+        if plan is not None:
+            self._settings.check_finished(plan.get("migration"), self.location)
+            self._settings = self._settings.following(plan)
+        elif not options.get("create", True):
+            raise InputError(f"there is no store at {self.location}")
+        sample = self._settings.checked_sample(options.get("sample"))
+        if dim := self._settings.dim if sample is None else sample.shape[1]:
+            self._create(dim, sample)
+            return
+        if plan != self._settings.plan:
+            self.adapter.save_plan(self._settings.plan)
+        self._planned = self.adapter.load_plan() is not None
+
+    def _create(self, dim: int, sample: Floats | None) -> None:
+        with self._creating:
+            if self.description is None:
+                stands = self.adapter.create(self._settings.describe(dim, sample, self.adapter.uses_route))
+                replace(self._settings, dim=dim).check(stands, self.location)
+                self._description = stands
+
+    def _exists(self) -> bool:
+        return self.description is not None or self._planned
+
+    def _write(
+        self, ids: Any, vectors: Any, documents: Any, metadata: Any, has_vector: Mask | None = None, fit: bool = False
+    ) -> int:
+        """Check everything, and only then write. Returns the number of vectors."""
+        listed = checked_ids(ids)
+        contents = checked_contents(listed, documents, metadata)
+        present, has_vector = coding.checked_vectors(vectors, len(listed), self.dim, self.metric, has_vector)
+        if not listed:
+            return 0
+        if present is not None and self._description is None:
+            fit = fit and self._settings.would_fit(*present.shape)
+            self._create(present.shape[1], present if fit else None)
+        codes, routes = coding.encode(self._description, present, has_vector)
+        if (kept := coding.last_of_each(listed)) is None:
+            self._put(Rows(contents, codes, has_vector), routes)
+        else:
+            self._put(Rows([contents[row] for row in kept], codes[kept], has_vector[kept]), routes[kept])
+        return 0 if present is None else len(present)
+
+    def _put(self, rows: Rows, routes: Floats) -> None:
+        if not self._exists():
+            raise UnsupportedError(f"{self.location} needs dim=, or a first vector, before a record without a vector")
+        self.adapter.write(rows, routes)
+        self._rows += len(routes)
+
+    def _candidate_count(self, description: Description, k: int) -> int:
+        if description.route and time.monotonic() >= self._recount_at:
+            self._rows, self._recount_at = self.adapter.count(None), time.monotonic() + RECOUNT_SECONDS
+        return ranking.candidate_count(description, k, self._rows)
+
+
+def _checked_candidates(candidates: Any) -> int | None:
+    count = optional_count(candidates, "candidates")
+    if count and count > MAX_CANDIDATES:
+        raise InputError(f"candidates can be at most {MAX_CANDIDATES:,}; got {count:,}")
+    return count
+
+
+def _is_flat(queries: Any) -> bool:
+    """Whether valid `queries` are one 1-D vector."""
+    return not hasattr(queries[0], "__len__") if isinstance(queries, list | tuple) else np.ndim(queries) == 1
+
+
+def _advice(description: Description, location: str) -> str | None:
+    codec, route = description.codec, description.route
+    default = codecs.codec(codecs.default_spec(fitted=False), codec.dim, codec.metric)
+    if codec.is_fitted or not (codec.spec == default.spec or (route and route.kind == "full")):
+        return None
+    return f"This store was made without a sample. To shrink it, run: {migrate_command(location)}"
