@@ -1,7 +1,6 @@
 """What the user asked of a store: it decides a new store's description, and must agree with an existing one's."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, Self, TypedDict, get_args
 
 from numpy.typing import ArrayLike
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike
 from vecpress import codecs
 from vecpress.adapters.description import Description, MigrationState
 from vecpress.adapters.protocol import migrate_command
-from vecpress.arrays import Floats, Metric, as_vectors
+from vecpress.arrays import MAX_DIM, Floats, Metric, as_vectors, checked_int
 from vecpress.codecs import Codec
 from vecpress.codecs.routes import choose_route
 from vecpress.errors import InputError, MismatchError, NotFittedError
@@ -51,8 +50,8 @@ class Settings:
     def of(cls, options: Options) -> Self:
         """Checked as far as they can be without a vector, with the dimension and metric that a `Codec` implies."""
         given: dict[str, Any] = {name: options.get(name) for name in cls.__dataclass_fields__}
-        for name in ("dim", "route_width", "expected_rows"):
-            given[name] = optional_count(given[name], name)
+        for name, limit in ("dim", MAX_DIM), ("route_width", MAX_DIM), ("expected_rows", 2**48):
+            given[name] = optional_count(name, given[name], limit)
         if given["metric"] not in (None, *get_args(Metric)):
             raise InputError(f"the metric must be one of {', '.join(get_args(Metric))}; got {given['metric']!r}")
         if not isinstance(given["model"], str | None):
@@ -93,7 +92,12 @@ class Settings:
         return rows >= (MIN_ROWS_IF_NEEDED if needed else MIN_ROWS_TO_FIT)
 
     def checked_sample(self, sample: ArrayLike | None) -> Floats | None:
-        return None if sample is None else as_vectors(sample, self.dim, self.metric or "cosine", name="sample")
+        if sample is None:
+            return None
+        rows = as_vectors(sample, self.dim, name="sample")
+        if not rows.size:
+            raise InputError("the sample is empty")
+        return rows
 
     def check(self, stored: Description, location: str) -> None:
         """Refuse a store that is not what was asked for."""
@@ -136,11 +140,8 @@ class Settings:
         return codec
 
 
-def optional_count(value: Any, name: str) -> int | None:
-    """`value` as a positive int, or None."""
-    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1):
-        raise InputError(f"{name} must be a positive integer; got {value!r}")
-    return None if value is None else int(value)
+def optional_count(name: str, value: Any, limit: int) -> int | None:
+    return None if value is None else checked_int(name, value, 1, limit)
 
 
 def _differs(location: str, held: str, flag: str, value: str) -> MismatchError:

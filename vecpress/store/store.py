@@ -11,7 +11,7 @@ import numpy as np
 from vecpress import codecs
 from vecpress.adapters.description import Description, MigrationState
 from vecpress.adapters.protocol import Adapter, Rows, migrate_command
-from vecpress.arrays import Floats, Mask, Metric, as_vectors, checked_k
+from vecpress.arrays import MAX_K, Floats, Mask, Metric, as_vectors, checked_int, checked_k
 from vecpress.codecs import Codec
 from vecpress.errors import InputError, StorageError, UnsupportedError
 from vecpress.records import Batch, Hit, Id, Record, Where, checked_contents, checked_ids, parse_filter
@@ -21,7 +21,6 @@ from vecpress.store.settings import MIN_ROWS_TO_FIT, Options, Settings, optional
 
 BATCH_SIZE = 1024
 RECOUNT_SECONDS = 10  # how long a row count serves for the choice of candidates
-MAX_CANDIDATES = 1_000_000
 
 Ids = Iterable[Id] | Id
 Documents = Sequence[str | None] | str | None
@@ -42,9 +41,12 @@ class Store:
         self._rows, self._recount_at = 0, 0.0
         try:
             self._settings = Settings.of(options)
-            self._candidates = _checked_candidates(options.get("candidates"))
+            self._candidates = optional_count("candidates", options.get("candidates"), MAX_K)
+            sample = self._settings.checked_sample(options.get("sample"))
+            if sample is not None:
+                self._settings = replace(self._settings, dim=sample.shape[1])
             if self.description is None:
-                self._begin(options)
+                self._begin(sample, options.get("create", True))
         except BaseException:
             adapter.close()
             raise
@@ -137,7 +139,11 @@ class Store:
             results: list[list[Hit]] = [[] for _ in rows]
         else:
             rows = as_vectors(queries, description.dim, description.metric, name="queries")
-            count = _checked_candidates(candidates) or self._candidates or self._candidate_count(description, k)
+            count = (
+                optional_count("candidates", candidates, MAX_K)
+                or self._candidates
+                or self._candidate_count(description, k)
+            )
             request = ranking.Request(k, max(count, k), tree, exact, vectors)
             results = ranking.search(self.adapter, description, rows, request)
         return results[0] if len(rows) == 1 and _is_flat(queries) else results
@@ -155,7 +161,7 @@ class Store:
         self, where: Where | None = None, batch_size: int = BATCH_SIZE, *, vectors: bool = True
     ) -> Iterator[Batch]:
         """The records that pass `where`, at most `batch_size` at a time."""
-        tree, size = parse_filter(where), optional_count(batch_size, "batch_size") or BATCH_SIZE
+        tree, size = parse_filter(where), checked_int("batch_size", batch_size, 1, 2**31)
         scan = self.adapter.scan(tree, size) if self._exists() else ()
         return (coding.as_batch(self.description, rows, vectors) for rows in scan)
 
@@ -264,17 +270,16 @@ class Store:
     def __reduce__(self) -> Any:
         raise UnsupportedError("a store cannot be pickled; pass its location to the other process and open it there")
 
-    def _begin(self, options: Options) -> None:
+    def _begin(self, sample: Floats | None, create: bool) -> None:
         """Create the store, or plan it if its dimension is not known yet."""
         plan = self.adapter.load_plan()
         if plan is not None:
             self._settings.check_finished(plan.get("migration"), self.location)
             self._settings = self._settings.following(plan)
-        elif not options.get("create", True):
+        elif not create:
             raise InputError(f"there is no store at {self.location}")
-        sample = self._settings.checked_sample(options.get("sample"))
-        if dim := self._settings.dim if sample is None else sample.shape[1]:
-            self._create(dim, sample)
+        if self._settings.dim:
+            self._create(self._settings.dim, sample)
             return
         if plan != self._settings.plan:
             self.adapter.save_plan(self._settings.plan)
@@ -319,13 +324,6 @@ class Store:
         if description.route and time.monotonic() >= self._recount_at:
             self._rows, self._recount_at = self.adapter.count(None), time.monotonic() + RECOUNT_SECONDS
         return ranking.candidate_count(description, k, self._rows)
-
-
-def _checked_candidates(candidates: Any) -> int | None:
-    count = optional_count(candidates, "candidates")
-    if count and count > MAX_CANDIDATES:
-        raise InputError(f"candidates can be at most {MAX_CANDIDATES:,}; got {count:,}")
-    return count
 
 
 def _is_flat(queries: Any) -> bool:

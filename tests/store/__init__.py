@@ -1,0 +1,3 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.store.model", "tests.store.suite")

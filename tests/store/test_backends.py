@@ -1,0 +1,15 @@
+import pytest
+
+from tests.store.suite import RecordSuite, StoreSuite
+
+
+class TestInMemory(RecordSuite):
+    @pytest.fixture
+    def location(self):
+        return None
+
+
+class TestLocal(StoreSuite):
+    @pytest.fixture
+    def location(self, tmp_path):
+        return f"faiss:{tmp_path / 'a store?#%20é'}"
