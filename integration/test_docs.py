@@ -42,7 +42,7 @@ def test_only_python_blocks_are_taken_and_keep_their_lines():
 def test_python_blocks_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     (tmp_path / "page.py").write_text(script_of(PAGES[page]), encoding="utf-8")
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1"}
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", "HAYSTACK_TELEMETRY_ENABLED": "False"}
     run = subprocess.run(
         [sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8", timeout=600
     )
