@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from vecpress.codecs import Codec as Codec
     from vecpress.codecs import codec as codec
     from vecpress.codecs import load_codec as load_codec
+    from vecpress.migration import migrate as migrate
+    from vecpress.migration import verify as verify
     from vecpress.records import Hit as Hit
     from vecpress.records import Record as Record
     from vecpress.store import ChromaStore as ChromaStore
@@ -30,6 +32,8 @@ _HOMES = {
     "QdrantStore": "vecpress.store",
     "Store": "vecpress.store",
     "open": "vecpress.store",
+    "migrate": "vecpress.migration",
+    "verify": "vecpress.migration",
     "Hit": "vecpress.records",
     "Record": "vecpress.records",
     "set_threads": "vecpress.threads",

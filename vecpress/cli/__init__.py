@@ -1,25 +1,31 @@
-"""The `vecpress` command. Each command has a file, and imports what does its work only when it runs."""
+"""The `vecpress` command. Each command imports what does its work only when it runs."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from vecpress import __version__
+from vecpress.cli.advise import advise
 from vecpress.cli.console import announce_compiling, complain
+from vecpress.cli.evaluate import evaluate
+from vecpress.cli.info import info
+from vecpress.cli.migrate import migrate, verify
+from vecpress.cli.search import search
 from vecpress.errors import VecpressError
 
 BAD_INPUT = 2
+UsageError: Any = typer.BadParameter.__base__  # Typer does not export it, and newer versions have their own Click
 
 app = typer.Typer(
     help="Shrink the vector store you already run, and keep its answers.",
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in ():
+for command in (advise, migrate, verify, search, info):
     app.command()(command)
+app.command("eval")(evaluate)
 
 
 def _print_version(asked: bool) -> None:
@@ -41,8 +47,11 @@ def _before_any_command(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Exits 0 on success, 1 when a check falls short, and 2 on bad input."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="vecpress")
+        sys.exit(app(arguments or ["--help"], prog_name="vecpress", standalone_mode=False) or 0)
+    except UsageError as error:
+        complain(f"error: {error.format_message()} See '{error.ctx.command_path if error.ctx else 'vecpress'} --help'.")
     except (VecpressError, OSError) as error:
         complain(f"error: {error}")
-        sys.exit(BAD_INPUT)
+    sys.exit(BAD_INPUT)

@@ -41,11 +41,24 @@ class RunningTopK:
 
     def push(self, scores: Floats) -> None:
         """Take in the scores [q, n] of the next n rows."""
-        best, columns = top_k(scores, self.k)
+        best, columns = self._contenders(scores)
         rows = np.hstack([self.rows, columns + self.seen])
         self.scores, kept = top_k(np.hstack([self.scores, best]), self.k)
         self.rows = np.take_along_axis(rows, kept, axis=1)
         self.seen += scores.shape[1]
+
+    def _contenders(self, scores: Floats) -> tuple[Floats, Ints]:
+        """Once many rows have passed, few beat the k-th best so far, and finding those is cheaper than ranking."""
+        if self.scores.shape[1] == self.k:
+            better = np.flatnonzero(scores > self.scores[:, -1:])
+            if len(better) < scores.size // 16:
+                queries, columns = np.divmod(better, scores.shape[1])
+                places = np.arange(len(better)) - np.searchsorted(queries, queries)
+                best = np.full((len(scores), places.max(initial=-1) + 1), -np.inf, np.float32)
+                at = np.zeros(best.shape, np.int64)
+                best[queries, places], at[queries, places] = scores[queries, columns], columns
+                return best, at
+        return top_k(scores, self.k)
 
 
 def exact_top_k(documents: Floats, queries: Floats, k: int = 10, metric: Metric = "cosine") -> tuple[Floats, Ints]:

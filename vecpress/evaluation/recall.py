@@ -4,10 +4,15 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from vecpress.arrays import Floats, Ints, Metric
+from vecpress.arrays import Floats, Ints, Mask, Metric
 from vecpress.evaluation.exact import exact_scores, exact_top_k
 
 TIE = 1e-6  # float32 rounding of a score, relative to the largest one of its query
+
+
+def ties_with_best(found: Floats, best: Floats) -> Mask:
+    """Which exact scores in `found` [q, n] are as good as the last of the true neighbours' [q, k]."""
+    return found >= best[:, -1:] - TIE * np.abs(best).max(axis=1, keepdims=True)
 
 
 def recall_with_ties(found: Floats, best: Floats) -> float:
@@ -15,8 +20,7 @@ def recall_with_ties(found: Floats, best: Floats) -> float:
 
     A missing result has the score -inf.
     """
-    bar = best[:, -1:] - TIE * np.abs(best).max(axis=1, keepdims=True)
-    hits = np.minimum((found >= bar).sum(axis=1), best.shape[1])
+    hits = np.minimum(ties_with_best(found, best).sum(axis=1), best.shape[1])
     return float(hits.mean() / best.shape[1])
 
 

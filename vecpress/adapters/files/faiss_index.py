@@ -1,0 +1,125 @@
+"""Getting the vectors back out of a stock FAISS index."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import faiss
+import numpy as np
+
+from vecpress.adapters.files.base import chunks, unreadable_rows
+from vecpress.arrays import Floats, Ints, Metric
+from vecpress.errors import FormatError, UnsupportedError
+from vecpress.records import Batch, Content
+
+# Other kinds cannot reconstruct their vectors, return noise, or crash the process when they try.
+EXACT = {"IndexFlat", "IndexFlatL2", "IndexFlatIP", "IndexIVFFlat"}
+LOSSY = {
+    *("IndexScalarQuantizer", "IndexSQFastScan", "IndexIVFScalarQuantizer"),
+    *("IndexPQ", "IndexPQFastScan", "IndexIVFPQ", "IndexIVFPQR", "IndexIVFPQFastScan"),
+    *("IndexRaBitQ", "IndexRaBitQFastScan", "IndexIVFRaBitQ"),
+    *("IndexResidualQuantizer", "IndexLocalSearchQuantizer", "IndexIVFResidualQuantizer"),
+}
+METRICS: dict[int, Metric] = {faiss.METRIC_L2: "l2", faiss.METRIC_INNER_PRODUCT: "dot"}
+
+
+class StockIndex:
+    """A FAISS file, mapped into memory. `labels` [n] are the ids that its searches return."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.index = _read(path)
+        self.dim: int = self.index.d
+        if self.index.metric_type not in METRICS:
+            raise UnsupportedError(f"{path} uses FAISS metric {self.index.metric_type}, not L2 or inner product")
+        self.metric = METRICS[self.index.metric_type]
+        self.lossy: str | None = None
+        self._undo: list[Callable[[Floats], Floats]] = []  # the transforms' inverses, innermost first
+        self.labels = self._unwrap(self.index)
+        self._order = np.argsort(self.labels, kind="stable")
+
+    def read(self, labels: Ints) -> Floats:
+        """The vectors [n, dim] with these labels; NaN for a label that the index lacks."""
+        vectors = unreadable_rows(len(labels), self.dim)
+        if len(self.labels):
+            places = np.searchsorted(self.labels, labels, sorter=self._order).clip(max=len(self.labels) - 1)
+            rows = self._order[places]
+            known = self.labels[rows] == labels
+            found = self._holder.reconstruct_batch(rows[known] if self._keys is None else self._keys[rows[known]])
+            for undo in self._undo:
+                found = undo(found)
+            vectors[known] = found
+        return vectors
+
+    def with_records(self, records: Iterable[tuple[int, Content]], batch_size: int) -> Iterator[Batch]:
+        """Batches of records that are kept elsewhere, each given with the label of its vector."""
+        for chunk in chunks(records, batch_size):
+            labels, contents = zip(*chunk, strict=True)
+            ids, documents, metadata = zip(*contents, strict=True)
+            yield Batch(ids, self.read(np.array(labels, np.int64)), documents, metadata)
+
+    def _unwrap(self, index: Any) -> Ints:
+        """Find the index that holds the vectors, and give the labels that its rows have outside `index`."""
+        index = faiss.downcast_index(index)
+        if isinstance(index, faiss.IndexIDMap):
+            labels: Ints = faiss.vector_to_array(index.id_map)[self._unwrap(index.index)]
+            return labels
+        if isinstance(index, faiss.IndexRefine):
+            return self._unwrap(index.refine_index)
+        if isinstance(index, faiss.IndexHNSW | faiss.IndexNSG):
+            return self._unwrap(index.storage)
+        if isinstance(index, faiss.IndexPreTransform):
+            labels = self._unwrap(index.index)
+            for step in reversed(range(index.chain.size())):
+                self._undo.append(self._inverse(faiss.downcast_VectorTransform(index.chain.at(step))))
+            return labels
+        kind = type(index).__name__
+        if kind not in EXACT | LOSSY:
+            raise UnsupportedError(f"{self.path} holds a FAISS {kind}, which cannot give its vectors back")
+        self.lossy = f"FAISS {kind}" if kind in LOSSY else None
+        self._holder = index
+        self._keys = _ivf_labels(index) if isinstance(index, faiss.IndexIVF) else None
+        return np.arange(index.ntotal) if self._keys is None else self._keys
+
+    def _inverse(self, transform: Any) -> Callable[[Floats], Floats]:
+        kind = type(transform).__name__
+        if transform.d_out < transform.d_in:
+            self.lossy = f"{self.lossy or 'FAISS floats'} of {transform.d_out} dimensions"
+        if isinstance(transform, faiss.NormalizationTransform):
+            self.metric = "cosine"
+        elif isinstance(transform, faiss.LinearTransform) and not getattr(transform, "eigen_power", 0):
+            matrix = faiss.vector_to_array(transform.A).reshape(transform.d_out, transform.d_in)
+            bias = faiss.vector_to_array(transform.b) if transform.have_bias else np.float32(0)
+            inverse = np.linalg.pinv(matrix).T
+            # PCA subtracts the mean first, and the part of it outside the kept axes is not in the bias.
+            mean = faiss.vector_to_array(transform.mean) if kind == "PCAMatrix" else np.zeros(transform.d_in, "f")
+            offset = mean - (matrix @ mean + bias) @ inverse
+            return lambda vectors: vectors @ inverse + offset
+        elif not isinstance(transform, faiss.RemapDimensionsTransform | faiss.CenteringTransform):
+            raise UnsupportedError(f"{self.path} ranks in a space that its {kind} warps; a copy would rank otherwise")
+        undo: Callable[[Floats], Floats] = transform.reverse_transform
+        return undo
+
+
+def _read(path: Path) -> Any:
+    """No array in a file can be larger than the file, whatever a damaged header claims."""
+    usual_limit = faiss.get_deserialization_vector_byte_limit()
+    faiss.set_deserialization_vector_byte_limit(max(path.stat().st_size, 1 << 28))
+    try:
+        return faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY)
+    except RuntimeError as error:
+        cause = str(error).rpartition("failed: ")[2]
+        raise FormatError(f"{path} is not a FAISS index of float vectors, or it is damaged: {cause}") from error
+    finally:
+        faiss.set_deserialization_vector_byte_limit(usual_limit)
+
+
+def _ivf_labels(index: Any) -> Ints:
+    """The labels in the inverted lists, sorted. `reconstruct_n` would return uninitialised memory for them."""
+    if isinstance(index, faiss.IndexIVFPQFastScan):
+        index.fine_quantizer = index.pq  # FAISS leaves it unset on loading, and then crashes
+    index.set_direct_map_type(faiss.DirectMap.Hashtable)
+    lists = index.invlists
+    filled = [number for number in range(index.nlist) if lists.list_size(number)]
+    labels = [faiss.rev_swig_ptr(lists.get_ids(number), lists.list_size(number)) for number in filled]
+    return np.sort(np.concatenate([np.empty(0, np.int64), *labels]))

@@ -1,0 +1,84 @@
+"""Tables written as text. Parsing is slow, so it is done once, into a temporary file that later passes read."""
+
+import marshal
+import tempfile
+from abc import abstractmethod
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+import jiter
+import numpy as np
+
+from vecpress.adapters.files.base import Picks, chunks
+from vecpress.adapters.files.table import HEAD_ROWS, Row, Table
+from vecpress.arrays import Floats
+from vecpress.errors import FormatError, InputError, StorageError
+
+CHUNK_ROWS = 1024
+
+
+class TextTable(Table):
+    def __init__(self, path: Path, picks: Picks) -> None:
+        super().__init__(path)
+        self._count = 0
+        self._sizes: list[int] = []  # of the chunks in the temporary file
+        parsed = chunks(self._parse(path), CHUNK_ROWS)
+        first = next(parsed, None)
+        if first is None:
+            raise InputError(f"{path} holds no records")
+        names = dict.fromkeys(chain.from_iterable(first))
+        self._find_columns({name: [row[name] for row in first if name in row][:HEAD_ROWS] for name in names}, picks)
+        self._spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        try:
+            for rows in chain([first], parsed):
+                self._keep(self._split(rows), rows)
+        except BaseException:
+            self.close()
+            raise
+
+    @abstractmethod
+    def _parse(self, path: Path) -> Iterator[Row]: ...
+
+    def _keep(self, vectors: Floats, rows: list[Row]) -> None:
+        data = memoryview(marshal.dumps((vectors.tobytes(), rows)))
+        self._sizes.append(len(data))
+        self._count += len(rows)
+        try:
+            while data:
+                data = data[self._spool.write(data) :]
+        except OSError as error:
+            raise StorageError(f"cannot keep {self.location} in {tempfile.gettempdir()}: {error}") from error
+
+    def _chunks(self, size: int) -> Iterator[tuple[Floats, list[Row]]]:
+        offset = 0
+        for length in self._sizes:
+            self._spool.seek(offset)
+            floats, rows = marshal.loads(self._spool.read(length))
+            offset += length
+            vectors = np.frombuffer(floats, np.float32).reshape(-1, self.dim).copy()
+            for start in range(0, len(rows), size):
+                yield vectors[start : start + size], rows[start : start + size]
+
+    def __len__(self) -> int:
+        return self._count
+
+    def close(self) -> None:
+        self._spool.close()
+
+
+class JsonLines(TextTable):
+    kind = "JSON Lines"
+
+    def _parse(self, path: Path) -> Iterator[Row]:
+        with path.open(encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):
+                if line.isspace():
+                    continue
+                try:
+                    row = jiter.from_json(line.encode(), catch_duplicate_keys=True)
+                except ValueError as error:
+                    raise FormatError(f"line {number:,} of {path} is not one JSON object: {error}") from error
+                if not isinstance(row, dict | list):
+                    raise FormatError(f"line {number:,} of {path} is neither a JSON object nor a vector")
+                yield row if isinstance(row, dict) else {"vector": row}

@@ -1,0 +1,1 @@
+"""Which codec to choose."""

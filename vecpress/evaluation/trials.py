@@ -1,0 +1,65 @@
+"""Predicting a codec's recall on a whole collection while encoding only a small part of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vecpress import codecs
+from vecpress.arrays import Bytes, Floats, Ints, Metric
+from vecpress.codecs import Codec
+from vecpress.evaluation.exact import top_k
+from vecpress.evaluation.recall import ties_with_best
+
+MIN_ROWS_TO_FIT = 256  # fewer say too little of the rows to come, so a codec that works unfitted stays so
+SEARCH_LOSS = 0.01  # of recall, that a store's shortcuts usually cost on top of the codec's
+TRELLIS_BITS = (1, 1.5, 2, 3, 4, 6)
+
+
+def ladder(dim: int, stock: bool = False) -> list[str]:
+    """Specs from small to exact, each the best of its size. With `stock`, those that a FAISS file can hold."""
+    sizes = sorted({max(round(dim * bits / 8), 8) for bits in TRELLIS_BITS})
+    small = ["int4"] if stock else [f"trellis:bytes={size}" for size in sizes if size < dim]
+    return [*small, "int8", "float16", "float32"]
+
+
+def fitted(choice: Codec | str, sample: Floats, metric: Metric) -> Codec:
+    """The codec, fitted to `sample` [n, dim] unless it has been fitted before."""
+    codec = codecs.codec(choice, sample.shape[1], metric)
+    wants_fit = codec.learns and not codec.is_fitted and len(sample) >= MIN_ROWS_TO_FIT
+    return codec.fit(sample) if wants_fit or not codec.is_ready else codec
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """Queries with their nearest rows in a collection, pooled.
+
+    A codec loses a true neighbour mostly to a row that is nearly as close, and all those are in the pool. For each
+    query, the pool's other rows stand in for the rest of the collection.
+    """
+
+    queries: Floats  # [q, dim]
+    pool: Floats  # [p, dim]; the whole collection, if that is small
+    exact: Floats  # [q, p] scores; -inf where a query may not find a row
+    near: Ints  # [q, depth]: each query's nearest rows in the pool, best first
+    rows: int  # in the whole collection
+    k: int
+
+    def recall(self, codec: Codec, codes: Bytes | None = None) -> float:
+        """The recall@k of a full scan of the collection's codes. `codes` are the pool's, if they are at hand."""
+        return self.recall_of_scores(codec.score(self.queries, codec.encode(self.pool) if codes is None else codes))
+
+    def recall_of_scores(self, scores: Floats) -> float:
+        """The same, from approximate scores [q, p]."""
+        return self.recall_of_rows(top_k(np.where(self.exact > -np.inf, scores, -np.inf), self.k)[1])
+
+    def recall_of_rows(self, found: Ints) -> float:
+        """The same, from the rows of the pool [q, at least k] that a search ranked first. -1 is filler."""
+        if not self.k:
+            return 1.0
+        exact = np.where(found >= 0, np.take_along_axis(self.exact, found, axis=1), -np.inf)
+        is_hit = ties_with_best(exact, np.take_along_axis(self.exact, self.near[:, : self.k], axis=1))
+        is_near = is_hit | (found[:, :, None] == self.near[:, None, :]).any(axis=2)
+        depth = self.near.shape[1]
+        stands_for = (self.rows - depth) / (len(self.pool) - depth) if self.rows > len(self.pool) else 1
+        places_taken = np.where(exact > -np.inf, np.where(is_near, 1, stands_for), 0).cumsum(axis=1)
+        return float((is_hit & (places_taken <= self.k)).sum(axis=1).mean() / self.k)

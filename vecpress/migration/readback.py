@@ -1,0 +1,92 @@
+"""Looking records up and searching, in the same way for stores, plain collections and files."""
+
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+
+from vecpress.adapters.files import Picks
+from vecpress.adapters.plain import Source
+from vecpress.arrays import Floats, Metric
+from vecpress.evaluation import RunningTopK, exact_scores
+from vecpress.migration.sources import (
+    DATABASES,
+    Place,
+    StoreSource,
+    holds_plain_collection,
+    locate,
+    open_existing,
+    open_source,
+)
+from vecpress.records import Hit, Id, Record
+
+BATCH_SIZE = 4096
+
+
+class Readback:
+    """A target, as verification sees it. A store answers for itself; a file is read from start to end."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.store = source.store if isinstance(source, StoreSource) else None
+        self._unread: Iterator[Record] = (
+            (record for batch in source.batches(BATCH_SIZE) for record in batch) if self.store is None else iter(())
+        )
+        self._passed: dict[Id, Record] = {}  # read from the file, but not yet asked for
+
+    @classmethod
+    def open(cls, place: Place, picks: Picks | None = None) -> Self:
+        """Finished or not."""
+        location = locate(place)
+        if location.kind in DATABASES and holds_plain_collection(location):
+            return cls(StoreSource(open_existing(location, plain=True)))
+        return cls(open_source(location, picks, unfinished=True))
+
+    def get(self, ids: Sequence[Id]) -> dict[Id, Record]:
+        """Those of `ids` that exist. A file gives each once, and in flat memory if they are asked for in its order."""
+        if self.store is not None:
+            return {record.id: record for record in self.store.get(ids)}
+        found = {id: self._passed.pop(id) for id in ids if id in self._passed}
+        wanted = set(ids).difference(found)
+        while wanted and (record := next(self._unread, None)):
+            (found if record.id in wanted else self._passed)[record.id] = record
+            wanted.discard(record.id)
+        return found
+
+    def search(self, queries: Floats, k: int, metric: Metric) -> list[list[Hit]]:
+        """The hits for each of `queries` [n, dim]. `metric` serves for a file that has no index of its own."""
+        if searcher := getattr(self.store or self.source, "search", None):
+            hits: list[list[Hit]] = searcher(queries, k)
+            return hits
+        best = RunningTopK(len(queries), k)
+        records: dict[int, Record] = {}
+        for batch in self.source.batches(BATCH_SIZE):
+            start = best.seen
+            best.push(np.nan_to_num(exact_scores(queries, batch.vectors, metric), nan=-np.inf, neginf=-np.inf))
+            rows = np.unique(best.rows).tolist()
+            new = list(batch) if rows and rows[-1] >= start else []
+            records = {row: records[row] if row < start else _bare(new[row - start]) for row in rows}
+        return [
+            [_hit(records[row], score) for score, row in zip(scores, rows, strict=True) if score > -np.inf]
+            for scores, rows in zip(best.scores.tolist(), best.rows.tolist(), strict=True)
+        ]
+
+    def as_stored(self, vectors: Floats) -> Floats | None:
+        """What `get` would give for `vectors` [n, dim]; None if the codes are not ours to make."""
+        if isinstance(self.source, StoreSource):
+            return self.source.codec.decode(self.source.codec.encode(vectors))
+        return None if self.source.lossy else vectors
+
+    def close(self) -> None:
+        self._unread = iter(())
+        self.source.close()
+
+
+def _bare(record: Record) -> Record:
+    """Its vector is a view that would keep the whole batch alive."""
+    record.vector = None
+    return record
+
+
+def _hit(record: Record, score: float) -> Hit:
+    return Hit(record.id, score, record.document, record.metadata)
