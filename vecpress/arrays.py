@@ -61,7 +61,9 @@ def checked_lengths(vectors: Floats, metric: str | None, name: str = "vectors", 
     raise InputError(f"row {first_row + row} of the {name} {cause}")
 
 
-def as_vectors(values: ArrayLike, dim: int | None = None, metric: str | None = None, *, name: str = "vectors") -> Floats:
+def as_vectors(
+    values: ArrayLike, dim: int | None = None, metric: str | None = None, *, name: str = "vectors"
+) -> Floats:
     """`values` as checked, contiguous float32 [n, dim]."""
     vectors = contiguous(as_matrix(values, dim, name=name), np.float32)
     checked_lengths(vectors, metric, name)

@@ -21,7 +21,9 @@ FORMAT_VERSION = 1
 MAGIC = b"VECPRESS"
 PREFIX = struct.Struct("<8sIIQ")  # magic, format version, header length, checksum of all that follows
 ALIGNMENT = 64
-DTYPES = {np.dtype(name).str for name in ("?", "u1", "i1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8", "<f2", "<f4", "<f8")}
+DTYPES = {
+    np.dtype(name).str for name in ("?", "u1", "i1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8", "<f2", "<f4", "<f8")
+}
 
 Header = dict[str, Any]
 Arrays = dict[str, NDArray[Any]]
@@ -55,7 +57,9 @@ def unpack(kind: str, data: bytes | bytearray | memoryview) -> tuple[Header, Arr
     return _parse(kind, memoryview(bytearray(data)))
 
 
-def write(path: str | os.PathLike[str], kind: str, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> None:
+def write(
+    path: str | os.PathLike[str], kind: str, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]
+) -> None:
     """Replace the file at `path` in one step, once the new one is whole on disk."""
     draft = Path(f"{os.fspath(path)}.{uuid.uuid4().hex[:8]}.tmp")
     try:

@@ -94,9 +94,15 @@ def _address(context: Any, builder: Any, signature: Any, array: Any, index: Any,
     return builder.bitcast(builder.gep(view.data, [index]), context.get_value_type(vector).as_pointer())
 
 
-@primitive(lambda array, index, lanes: Vector(array.dtype, lanes.literal_value))
-def load(context: Any, builder: Any, signature: Any, array: Any, index: Any, lanes: Any) -> Any:
+def _load(context: Any, builder: Any, signature: Any, array: Any, index: Any, count: Any) -> Any:
     return builder.load(_address(context, builder, signature, array, index, signature.return_type), align=1)
+
+
+load = primitive(lambda array, index, lanes: Vector(array.dtype, lanes.literal_value))(_load)
+# The same, counted in 32-bit words, for code that serves several element types.
+load_words = primitive(
+    lambda array, index, words: Vector(array.dtype, words.literal_value * 32 // array.dtype.bitwidth)
+)(_load)
 
 
 @primitive(lambda array, index, vector: types.void)

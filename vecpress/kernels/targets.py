@@ -99,4 +99,6 @@ def dot(context: Any, builder: Any, signature: Any, *vectors: Any) -> Any:
 
 def _vnni(builder: Any, name: str, sums: Any, *factors: Any) -> Any:
     # Older LLVMs take the factors as int32 lanes, and newer ones upgrade that form.
-    return call(builder, f"llvm.x86.avx512.{name}.512", sums.type, sums, *(builder.bitcast(f, sums.type) for f in factors))
+    return call(
+        builder, f"llvm.x86.avx512.{name}.512", sums.type, sums, *(builder.bitcast(f, sums.type) for f in factors)
+    )

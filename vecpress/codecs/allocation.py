@@ -1,0 +1,77 @@
+"""What the trellis codec learns from a sample: its axes, and how many bits each deserves."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vecpress.arrays import Bytes, Floats
+from vecpress.codecs.trellis_tables import DISTORTIONS
+from vecpress.kernels.planes import GROUP
+from vecpress.kernels.rotation import Butterflies
+from vecpress.kernels.rows import padded
+
+Doubles = NDArray[np.float64]
+
+# This share of the variance is spread over all axes, for the topics that the sample lacks.
+FLOOR = 0.05
+# Queries vary like documents, but a query's rivals differ less along the leading axes than random documents do.
+QUERY_EXPONENT = 0.6
+
+
+class Axes(NamedTuple):
+    directions: Floats  # [dim, dim], orthonormal columns
+    variances: Doubles  # [dim], of the documents; they average 1
+    weights: Doubles  # [dim], the harm that an error along each does to a ranking
+
+
+def principal_axes(rows: Floats, queries: Floats | None) -> Axes:
+    """The axes of unit `rows` [n, dim], the most important first. `queries` [n_queries, dim] are unit rows too."""
+    count, dim = rows.shape
+    if count >= dim:
+        variances, directions = np.linalg.eigh(rows.T @ rows)
+    else:
+        variances, mixes = np.linalg.eigh(rows @ rows.T)
+        kept = variances > 1e-3 * variances[-1]
+        directions = _completed(rows.T @ (mixes[:, kept] / np.sqrt(variances[kept])))
+        variances = np.pad(variances[kept], (0, dim - kept.sum()))
+    variances = _shrunk(variances, count)
+    spread = variances
+    if queries is not None:
+        spread = np.sqrt(variances * _shrunk(np.square(queries @ directions).sum(axis=0), len(queries) * dim / 2))
+    weights = spread**QUERY_EXPONENT
+    order = np.argsort(-variances * weights, kind="stable")
+    return Axes(directions[:, order], variances[order], weights[order])
+
+
+def allocate(importance: Doubles, planes: int) -> Bytes:
+    """Depths [groups] that add up to `planes` and leave the least error, for coordinates of falling `importance`."""
+    by_group = np.pad(importance, (0, -len(importance) % GROUP)).reshape(-1, GROUP).sum(axis=1)
+    gains = by_group[:, None] * -np.diff(DISTORTIONS)
+    chosen = np.argsort(-gains.ravel(), kind="stable")[:planes]
+    return np.bincount(chosen // gains.shape[1]).astype(np.uint8)
+
+
+def _shrunk(sums: NDArray[np.floating], count: float) -> Doubles:
+    """Eigenvalues from `count` rows, scaled to average 1 and drawn toward 1 as far as sampling noise explains them."""
+    variances = np.maximum(sums, 0).astype(np.float64)
+    variances /= variances.mean()
+    noise = min(len(variances) / count / max(float(variances.var()), 1e-12), 1.0)
+    share = noise + (1 - noise) * FLOOR
+    return (1 - share) * variances + share
+
+
+def _completed(axes: Floats) -> Floats:
+    """`axes` [dim, k] and dim - k more, each a blend of many inputs: a random basis, turned to lie beside them."""
+    dim, count = axes.shape
+    basis = random_basis(dim, 0)
+    left, cosines, right = np.linalg.svd(basis[:, :count].T @ axes)
+    pairs = (axes @ right.T + basis[:, :count] @ left) / (1 + cosines)
+    return np.hstack([axes, basis[:, count:] - pairs @ (right @ axes.T @ basis[:, count:])])
+
+
+def random_basis(dim: int, seed: int) -> Floats:
+    """An orthogonal matrix [dim, dim] with no large entry."""
+    if dim == padded(dim):
+        return Butterflies(dim, seed).apply(np.eye(dim, dtype=np.float32))
+    return np.asarray(np.linalg.qr(np.random.default_rng(seed).standard_normal((dim, dim)))[0], np.float32)

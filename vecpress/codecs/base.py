@@ -1,0 +1,237 @@
+"""The interface that every codec has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
+
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike, NDArray
+
+from vecpress import blobs
+from vecpress.arrays import (
+    MAX_DIM,
+    Bytes,
+    Floats,
+    Metric,
+    as_matrix,
+    as_vectors,
+    checked_int,
+    checked_lengths,
+    contiguous,
+    sample_rows,
+    unit_rows,
+)
+from vecpress.errors import InputError, NotFittedError
+from vecpress.threads import run_split
+
+if TYPE_CHECKING:
+    from vecpress.codecs.form import LinearForm
+
+MAX_SAMPLE = 50_000  # more rows do not improve a fit
+CHUNK_VALUES = 1 << 17  # rows are worked on in chunks of this many values, which stay in the processor's cache
+
+Options = Mapping[str, Any]
+State = Mapping[str, NDArray[Any]]
+
+
+def chunk_rows(dim: int) -> int:
+    return max(64, CHUNK_VALUES // dim // 16 * 16)
+
+
+class Codec(ABC):
+    """Turns float vectors into codes of `code_size` bytes, and scores float queries against them. Immutable.
+
+    A subclass sets `name`, `code_size` and `option_types`, and writes `_encode` and `_decode`. One that learns also
+    writes `_fit`, and reads its `state` back in `_set_up`. `options` and `state` are all that is saved.
+    """
+
+    name: ClassVar[str]
+    option_types: ClassVar[Mapping[str, Callable[[str], Any]]] = {}  # the spec's keys, and what parses each value
+    code_size: int
+
+    def __init__(
+        self, dim: int, metric: Metric = "cosine", options: Options | None = None, state: State | None = None
+    ) -> None:
+        if metric not in get_args(Metric):
+            raise InputError(f"unknown metric {metric!r}: use cosine, dot or l2")
+        self.dim = checked_int("the dimension", dim, 1, MAX_DIM)
+        self.metric = metric
+        self.options: Options = {key: self._option(key, value) for key, value in (options or {}).items()}
+        self.state: State = dict(state or {})
+        self._set_up()
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it can encode."""
+        return True
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.state)
+
+    @property
+    def learns(self) -> bool:
+        """Whether `fit` gives another codec."""
+        return type(self)._fit is not Codec._fit
+
+    @property
+    def spec(self) -> str:
+        options = ",".join(f"{key}={self.options[key]}" for key in self.option_types if key in self.options)
+        return f"{self.name}:{options}" if options else self.name
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two codecs only if their codes mean the same."""
+        return xxhash.xxh3_128_hexdigest(self.to_bytes())
+
+    @cached_property
+    def linear_form(self) -> "LinearForm | None":
+        """The score in the form that the scan kernel computes. Without one, an index scans with `score`."""
+        return None
+
+    def fit(self, sample: ArrayLike, queries: ArrayLike | None = None) -> Self:
+        """A new codec, fitted to `sample` [n, dim] and, if given, to typical `queries` [n_queries, dim]."""
+        rows = self._sample(sample, "sample")
+        return self._fit(rows, None if queries is None else self._sample(queries, "queries"))
+
+    def encode(self, vectors: ArrayLike) -> Bytes:
+        """The codes [n, code_size] of `vectors` [n, dim]."""
+        self.check_ready()
+        matrix = as_matrix(vectors, self.dim)
+        codes = np.empty((len(matrix), self.code_size), np.uint8)
+
+        def encode_chunk(start: int, stop: int) -> None:
+            chunk = contiguous(matrix[start:stop], np.float32)
+            self._encode(chunk, checked_lengths(chunk, self.metric, first_row=start), codes[start:stop])
+
+        run_split(encode_chunk, len(matrix), chunk_rows(self.dim))
+        return codes
+
+    def decode(self, codes: ArrayLike) -> Floats:
+        """The vectors [n, dim] that `codes` [n, code_size] stand for. Under cosine their length means nothing."""
+        checked = self.checked_codes(codes)
+        vectors = np.empty((len(checked), self.dim), np.float32)
+
+        def decode_chunk(start: int, stop: int) -> None:
+            vectors[start:stop] = self._decode(checked[start:stop])
+
+        run_split(decode_chunk, len(checked), chunk_rows(self.dim))
+        return vectors
+
+    def score(self, queries: ArrayLike, codes: ArrayLike) -> Floats:
+        """Estimates [n_queries, n] of the cosine, the dot product or minus the squared distance."""
+        checked = self.checked_codes(codes)
+        rows = as_vectors(queries, self.dim, self.metric, name="queries")
+        scorer = self._scorer(rows)
+        scores = np.empty((len(rows), len(checked)), np.float32)
+
+        def score_chunk(start: int, stop: int) -> None:
+            scores[:, start:stop] = scorer(checked[start:stop])
+
+        # With many queries the time goes to the matrix product, which has threads of its own.
+        run_split(score_chunk, len(checked), chunk_rows(self.dim) * (1 if len(rows) < 16 else 8))
+        return scores
+
+    def score_candidates(self, queries: ArrayLike, codes: ArrayLike) -> Floats:
+        """Scores [n_queries, c] of each query against its own candidates' `codes` [n_queries, c, code_size]."""
+        rows, stacked = as_vectors(queries, self.dim, self.metric, name="queries"), np.asarray(codes)
+        if stacked.ndim != 3 or len(stacked) != len(rows):
+            raise InputError(f"codes must have the shape [{len(rows)}, candidates, {self.code_size}]")
+        scores = np.empty(stacked.shape[:2], np.float32)
+        for row in range(len(rows)):
+            scores[row] = self._scorer(rows[row : row + 1])(self.checked_codes(stacked[row]))[0]
+        return scores
+
+    def embed(self, vectors: Floats) -> Floats:
+        """`vectors` [n, dim] as scores compare them. Only a trained codec changes them."""
+        return vectors
+
+    def to_bytes(self) -> bytes:
+        """What `vecpress.load_codec` reads."""
+        header = {"name": self.name, "dim": self.dim, "metric": self.metric, "options": dict(self.options)}
+        return blobs.pack("codec", header, self.state)
+
+    def check_ready(self) -> None:
+        if not self.is_ready:
+            raise NotFittedError(f"the codec {self.spec} is not fitted: give it a sample, as in codec.fit(sample)")
+
+    def checked_codes(self, codes: ArrayLike) -> Bytes:
+        """`codes` as contiguous bytes [n, code_size]."""
+        self.check_ready()
+        matrix = as_matrix(codes, name="codes")
+        if not matrix.size:
+            return np.empty((0, self.code_size), np.uint8)
+        if matrix.shape[1] != self.code_size:
+            raise InputError(f"codes have {matrix.shape[1]} bytes each, but {self.spec} has {self.code_size}")
+        if matrix.dtype != np.uint8 and (matrix.dtype.kind not in "iu" or matrix.min() < 0 or matrix.max() > 255):
+            raise InputError(f"codes must be bytes from 0 to 255, as encode gives them, not {matrix.dtype.name}")
+        return contiguous(matrix, np.uint8)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Codec) and (self is other or self.fingerprint == other.fingerprint)
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.dim, self.metric, self.options, self.state)
+
+    def __repr__(self) -> str:
+        fitted = "fitted, " if self.is_fitted else ""
+        return f"<{self.spec}: {fitted}dim {self.dim}, {self.metric}, {self.code_size} bytes>"
+
+    @abstractmethod
+    def _set_up(self) -> None:
+        """Check `options` and `state`, and set `code_size`."""
+
+    @abstractmethod
+    def _encode(self, vectors: Floats, lengths: Floats, codes: Bytes) -> None:
+        """Fill `codes` [n, code_size] for checked `vectors` [n, dim], whose `lengths` [n] are given."""
+
+    @abstractmethod
+    def _decode(self, codes: Bytes) -> Floats:
+        """The vectors [n, dim] of checked `codes` [n, code_size]."""
+
+    def _fit(self, sample: Floats, queries: Floats | None) -> Self:
+        """A codec for a checked, non-empty sample, whose rows have length 1 under cosine."""
+        return self
+
+    def _with_state(self, **state: NDArray[Any]) -> Self:
+        return type(self)(self.dim, self.metric, self.options, state)
+
+    def _scorer(self, queries: Floats) -> Callable[[Bytes], Floats]:
+        """A function from codes [n, code_size] to their scores [n_queries, n] for checked `queries`."""
+        if self.linear_form is not None:
+            return self.linear_form.scorer(queries)
+        return lambda codes: compare(queries, self._decode(codes), self.metric)
+
+    def _option(self, key: str, value: object) -> Any:
+        if key not in self.option_types:
+            known = f"its keys are {', '.join(self.option_types)}" if self.option_types else "it takes none"
+            raise InputError(f"unknown key {key!r} for the codec {self.name}: {known}")
+        try:
+            return self.option_types[key](str(value))
+        except ValueError as error:
+            raise InputError(f"{self.name}: {key}={value} is not valid: {error}") from error
+
+    def _sample(self, values: ArrayLike, name: str) -> Floats:
+        matrix = as_matrix(values, self.dim, name=name)
+        if not len(matrix):
+            raise InputError(f"cannot fit on no rows: the {name} is empty")
+        for start in range(0, len(matrix), 4096):
+            checked_lengths(contiguous(matrix[start : start + 4096], np.float32), self.metric, name, start)
+        rows = contiguous(sample_rows(matrix, MAX_SAMPLE), np.float32)
+        return unit_rows(rows) if self.metric == "cosine" else rows
+
+
+def compare(queries: Floats, vectors: Floats, metric: Metric) -> Floats:
+    """The metric's scores [n_queries, n] between float vectors."""
+    if metric == "l2":
+        centre = queries.mean(axis=0) if len(queries) else 0  # so that a far origin costs no digits
+        queries, vectors = queries - centre, vectors - centre
+        return np.asarray(2 * queries @ vectors.T - np.vecdot(vectors, vectors) - np.vecdot(queries, queries)[:, None])
+    if metric == "dot":
+        return queries @ vectors.T
+    return np.asarray(unit_rows(queries) @ vectors.T / np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-30))

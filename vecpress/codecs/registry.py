@@ -1,0 +1,54 @@
+"""Finds a codec by its name: among ours, and then among the entry points of other packages."""
+
+from importlib.metadata import EntryPoint, entry_points
+
+from vecpress import blobs
+from vecpress.arrays import Metric
+from vecpress.codecs.base import Codec
+from vecpress.codecs.specs import parse_spec
+from vecpress.errors import InputError, MismatchError
+
+GROUP = "vecpress.codecs"
+BUILT_IN = {
+    "trellis": "vecpress.codecs.trellis:Trellis",
+    "binary": "vecpress.codecs.scalar:Binary",
+    "ternary": "vecpress.codecs.scalar:Ternary",
+    "int4": "vecpress.codecs.scalar:Int4",
+    "int8": "vecpress.codecs.scalar:Int8",
+    "clark": "vecpress.codecs.clark:ClarkHash",
+    "float16": "vecpress.codecs.floats:Float16",
+    "float32": "vecpress.codecs.floats:Float32",
+}
+TRAINED = {"adapted": "vecpress.codecs.adapted:AdaptedCodec"}  # made by `train`, never from a spec
+
+
+def codec(spec: str | Codec, dim: int | None = None, metric: Metric | None = None) -> Codec:
+    """The codec that `spec` names, for cosine unless told otherwise. A codec is returned as it is, if it fits."""
+    if isinstance(spec, Codec):
+        if dim not in (None, spec.dim):
+            raise MismatchError(f"the codec is for dimension {spec.dim}, not {dim}")
+        if metric not in (None, spec.metric):
+            raise MismatchError(f"the codec is for the metric {spec.metric}, not {metric}")
+        return spec
+    name, options = parse_spec(spec)
+    kind = _find(name, BUILT_IN)
+    if dim is None:
+        raise InputError(f"the codec {spec} needs a dimension, as in codec({spec!r}, dim=384)")
+    return kind(dim, "cosine" if metric is None else metric, options)
+
+
+def load_codec(data: bytes) -> Codec:
+    """The codec whose `to_bytes` gave `data`."""
+    header, state = blobs.unpack("codec", data)
+    with blobs.malformed("codec"):
+        kind = _find(header["name"], BUILT_IN | TRAINED)
+        return kind(header["dim"], header["metric"], header["options"], state)
+
+
+def _find(name: str, ours: dict[str, str]) -> type[Codec]:
+    points = [EntryPoint(name, ours[name], GROUP)] if name in ours else entry_points(group=GROUP, name=name)
+    for point in points:
+        kind: type[Codec] = point.load()
+        return kind
+    known = [*BUILT_IN, *sorted(entry_points(group=GROUP).names)]
+    raise InputError(f"unknown codec {name!r}: the installed ones are {', '.join(known)}")

@@ -1,0 +1,232 @@
+"""Scalar codecs: each component is rounded to one of a few evenly spaced levels.
+
+`scale=minmax` and `scale=rolling` follow Jina AI's "Quantization-aware training of jina-embeddings-v4".
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vecpress.arrays import Bytes, Floats, as_vectors, sample_rows, unit_rows
+from vecpress.blobs import checked_array
+from vecpress.codecs.base import Codec
+from vecpress.codecs.calibration import GAUSSIAN_STEPS, best_range, published_range
+from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms, anchored_terms
+from vecpress.codecs.specs import one_of
+from vecpress.errors import InputError
+from vecpress.kernels.levels import encode_scalars, level_scratch
+from vecpress.kernels.planes import GROUP, NO_PARITY, TERNARY_DIGITS, Grid, Packing, coordinates
+from vecpress.kernels.rows import Anchor
+
+MOMENTUM = 0.1  # the least weight of a new batch in the rolling statistics
+DEFAULTS = {"scale": "auto", "query": "float"}
+
+
+class ScalarCodec(Codec):
+    """Level c of dimension i decodes to `low[i] + c * step[i]`, for c from 0 to `top`."""
+
+    option_types: ClassVar[Mapping[str, Callable[[str], Any]]] = {
+        "scale": one_of("auto", "minmax", "rolling"),
+        "query": one_of("float", "quantized"),
+    }
+    top: ClassVar[int]
+    low: Floats
+    step: Floats
+
+    def _set_up(self) -> None:
+        self.options = {key: value for key, value in self.options.items() if value != DEFAULTS[key]}
+        self.scale = self.options.get("scale", "auto")
+        self.quantizes_queries = "query" in self.options
+        self._packing = Packing(self.dim, self.top.bit_length())
+        self.code_size = self._packing.code_size
+        if not self.state:
+            return
+        # Under cosine, what makes up for the angle between a vector and its code.
+        self.gain = float(checked_array(self.state, "gain", np.float64, 1)[0])
+        if self.scale == "auto":
+            self.low, self.step = (checked_array(self.state, name, np.float32, self.dim) for name in ("low", "step"))
+        else:
+            range_ = published_range(*self.range, self.top + 1, self.scale == "rolling")
+            self.low, self.step = (np.full(self.dim, value, np.float32) for value in range_)
+        if not (self.step > 0).all() or not 0 < self.gain <= 4:
+            raise ValueError("its steps and gain must be positive")
+
+    @property
+    def is_ready(self) -> bool:
+        return self.is_fitted
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The min and max of the published rules."""
+        first, second, _ = checked_array(self.state, "statistics", np.float64, 3).tolist()
+        return (first - second, first + second) if self.scale == "rolling" else (first, second)
+
+    def partial_fit(self, batch: ArrayLike) -> Self:
+        """A new codec whose rolling or min/max statistics have seen `batch` [n, dim] as well."""
+        if self.scale == "auto":
+            raise InputError("only scale=rolling and scale=minmax can be fitted batch by batch")
+        return self._with_batch(self._sample(batch, "batch"), self.state.get("statistics"))
+
+    def _fit(self, sample: Floats, queries: Floats | None) -> Self:
+        if self.scale != "auto":
+            return self._with_batch(sample, None)
+        if np.abs(sample - sample[0]).max() <= 1e-6 * np.abs(sample[0]).max():
+            raise InputError(f"cannot fit {self.name} on one row, or on rows that are all alike: give a larger sample")
+        low, step = best_range(sample, self.top + 1)
+        return self._calibrated(sample, low=low, step=step)
+
+    def _with_batch(self, batch: Floats, seen: Any) -> Self:
+        """`statistics` are the mean and standard deviation, or the min and max, and then the rows seen."""
+        rows = len(batch) + (0 if seen is None else seen[2])
+        if self.scale == "rolling":
+            pair = np.array([batch.mean(dtype=np.float64), batch.std(dtype=np.float64)])
+            if seen is not None:
+                pair = seen[:2] + (pair - seen[:2]) * max(len(batch) / rows, MOMENTUM)
+            width = pair[1]
+        else:
+            pair = np.array([batch.min(), batch.max()], np.float64)
+            if seen is not None:
+                pair = np.array([min(pair[0], seen[0]), max(pair[1], seen[1])])
+            width = pair[1] - pair[0]
+        if width <= 1e-6 * abs(pair[0]) + 1e-30:
+            raise InputError(f"cannot fit {self.name} on components that are all alike: give a larger sample")
+        return self._calibrated(batch, statistics=np.append(pair, rows))
+
+    def _calibrated(self, sample: Floats, **state: Any) -> Self:
+        draft = self._with_state(gain=np.ones(1), **state)
+        if self.metric != "cosine":
+            return draft
+        rows = sample_rows(sample, 1024)
+        agreement = np.vecdot(rows, unit_rows(draft.decode(draft.encode(rows)))).mean(dtype=np.float64)
+        return self._with_state(gain=np.array([1 / max(agreement, 0.5)]), **state)
+
+    @cached_property
+    def origin(self) -> Floats:
+        """The middle of each dimension's range."""
+        return self.low + np.float32(self.top / 2) * self.step
+
+    @cached_property
+    def _rule(self) -> Floats:
+        """See `encode_scalars`."""
+        if self.top > 2:
+            return np.stack([self.low, 1 / self.step])
+        if self.top == 1:
+            return np.stack([self.origin, np.full(self.dim, np.inf, np.float32)])
+        if self.scale == "auto":
+            return np.stack([self.origin - self.step / 2, self.origin + self.step / 2])
+        return np.repeat(np.float32(self.range)[:, None], self.dim, axis=1)
+
+    def _encode(self, vectors: Floats, lengths: Floats, codes: Bytes) -> None:
+        factors = 1 / lengths if self.metric == "cosine" else np.ones_like(lengths)
+        encode_scalars(vectors, factors, self._rule, self.top, level_scratch(self.dim), codes)
+
+    def _decode(self, codes: Bytes) -> Floats:
+        form = self.linear_form
+        return self._from_slots(coordinates(form.to_planes(codes), form.grid)) + self.origin
+
+    @cached_property
+    def linear_form(self) -> LinearForm:
+        grid, packing = self._grid(), self._packing
+        spreads = np.full(len(grid.depths), 1 / GAUSSIAN_STEPS[self.top + 1], np.float32)
+        if self.scale != "auto":
+            spreads[:] = (self.top + 1) / (2 if self.scale == "rolling" else 10)
+        moves = () if self.top == 2 else (packing.to_planes, packing.from_planes)
+        return LinearForm(grid, spreads, self._query_terms, self._row_terms, *moves)
+
+    def _grid(self) -> Grid:
+        return self._packing.grid(self.step)
+
+    def _to_slots(self, rows: Floats) -> Floats:
+        """From [n, padded dim] to the grid's coordinates [n, width]."""
+        return np.ascontiguousarray(rows[:, : self._packing.groups * GROUP])
+
+    def _from_slots(self, found: Floats) -> Floats:
+        return found[:, : self.dim]
+
+    @cached_property
+    def _anchor(self) -> Anchor:
+        return Anchor(self.metric, self.origin)
+
+    def _query_terms(self, queries: Floats) -> QueryTerms:
+        if self.quantizes_queries:
+            queries = self.decode(self.encode(as_vectors(queries, self.dim, self.metric, name="queries")))
+            queries[~queries.any(axis=1)] = 1e-9  # a query that rounds to nothing still needs a direction
+        rest, along, energy = self._anchor.split(queries)
+        return anchored_terms(self._to_slots(rest), along, energy, self.metric)
+
+    def _row_terms(self, planes: Bytes, found: Floats) -> RowTerms:
+        ones, energy = np.ones(len(found), np.float32), np.vecdot(found, found)
+        if self.metric == "l2":
+            return RowTerms(ones, -energy)
+        height = np.float32(self._anchor.vector[: self.dim] @ self.origin)
+        along = np.vecdot(found, self._to_slots(self._anchor.vector[None]))
+        if self.metric == "dot":
+            return RowTerms(ones, along + height)
+        squares = np.maximum(energy - along * along, 0) + (along + height) ** 2
+        # Two coded vectors each lean away from the truth, but against its own code a coded query scores 1 already.
+        scales = np.float32(1 if self.quantizes_queries else self.gain) / np.sqrt(np.maximum(squares, 1e-12))
+        return RowTerms(scales, (along + height) * scales)
+
+
+class Binary(ScalarCodec):
+    """One bit a component: its sign, or once fitted its side of the mean."""
+
+    name: ClassVar[str] = "binary"
+    top: ClassVar[int] = 1
+
+    def _set_up(self) -> None:
+        super()._set_up()
+        if not self.state:
+            size = np.float32(1 / math.sqrt(self.dim) if self.metric == "cosine" else 1)
+            self.low, self.step = np.full(self.dim, -size), np.full(self.dim, 2 * size)
+            # The mean cosine between a random direction and its signs.
+            self.gain = math.sqrt(math.pi / self.dim) * math.exp(
+                math.lgamma((self.dim + 1) / 2) - math.lgamma(self.dim / 2)
+            )
+
+    @property
+    def is_ready(self) -> bool:
+        return True
+
+
+class Ternary(ScalarCodec):
+    """Three levels, five components a byte, the first in the lowest base-3 digit."""
+
+    name: ClassVar[str] = "ternary"
+    top: ClassVar[int] = 2
+
+    def _set_up(self) -> None:
+        super()._set_up()
+        self.code_size = -(-self.dim // 5)
+        self._slots = np.arange(self.dim) // 5 * GROUP + np.arange(self.dim) % 5
+
+    def _grid(self) -> Grid:
+        groups = self.code_size
+        stretch = self._to_slots(self.step[None])[0]
+        return Grid(np.ones(groups, np.uint8), np.zeros(groups, np.float32), stretch, TERNARY_DIGITS, NO_PARITY)
+
+    def _to_slots(self, rows: Floats) -> Floats:
+        slots = np.zeros((len(rows), self.code_size * GROUP), np.float32)
+        slots[:, self._slots] = rows[:, : self.dim]
+        return slots
+
+    def _from_slots(self, found: Floats) -> Floats:
+        return found.take(self._slots, axis=1)
+
+
+class Int4(ScalarCodec):
+    """Sixteen levels, the even component in the low half of a byte."""
+
+    name: ClassVar[str] = "int4"
+    top: ClassVar[int] = 15
+
+
+class Int8(ScalarCodec):
+    """256 levels, as unsigned bytes."""
+
+    name: ClassVar[str] = "int8"
+    top: ClassVar[int] = 255
