@@ -11,11 +11,14 @@ import operator
 import re
 import reprlib
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from dataclasses import field as attribute
 from datetime import UTC, date, datetime
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
+import orjson
 
 from vecpress.errors import InputError
 from vecpress.records.types import Content
@@ -47,8 +50,8 @@ class Comparison:
 
     field: str  # a dotted path, ID or DOCUMENT
     operator: Operator
-    value: Any = field(compare=False)
-    identity: Hashable = field(repr=False)  # `value` in a form that compares as filters do; a frozenset for in
+    value: Any = attribute(compare=False)
+    identity: Hashable = attribute(repr=False)  # `value` in a form that compares as filters do; a frozenset for in
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,7 +208,7 @@ def _test(name: str, symbol: Any, operand: Any) -> Filter:
         case "$eq" if isinstance(operand, date):
             return And((_range(name, "gte", operand), _range(name, "lte", operand)))
         case "$eq" | "$contains":
-            value = checked_value(operand)
+            value = _operand(operand)
             return Comparison(name, symbol[1:], value, identity(value))
         case "$gt" | "$gte" | "$lt" | "$lte":
             return _range(name, symbol[1:], operand)
@@ -218,11 +221,20 @@ def _test(name: str, symbol: Any, operand: Any) -> Filter:
         case "$substring" | "$isubstring":
             if not isinstance(operand, str):
                 raise InputError(f"{symbol} takes text, not {type(operand).__name__}")
-            return Comparison(name, symbol[1:], operand, operand)
+            return Comparison(name, symbol[1:], _operand(operand), operand)
     raise InputError(
         f"unknown operator {reprlib.repr(symbol)}; use $eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $not, $contains, "
         "$substring or $isubstring, and a dotted path for nested keys"
     )
+
+
+def _operand(operand: Any) -> Any:
+    value = checked_value(operand)
+    try:
+        orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        raise InputError("its text is not valid Unicode") from None
+    return value
 
 
 def _one_of(name: str, operand: Any) -> Filter:
@@ -230,14 +242,15 @@ def _one_of(name: str, operand: Any) -> Filter:
         operand = operand.tolist()
     if not isinstance(operand, list | tuple | set | frozenset | range):
         raise InputError(f"$in and $nin take a list, not {type(operand).__name__}")
-    if len(operand) > MAX_FILTER_VALUES:
+    listed = list(islice(operand, MAX_FILTER_VALUES + 1))
+    if len(listed) > MAX_FILTER_VALUES:
         raise InputError(f"$in and $nin take at most {MAX_FILTER_VALUES:,} values")
-    values = tuple(map(checked_value, operand))
+    values = tuple(_operand(listed))
     return Comparison(name, "in", values, frozenset(map(identity, values))) if values else Or(())
 
 
 def _range(name: str, order: Any, operand: Any) -> Filter:
-    bound = checked_value(operand.isoformat() if isinstance(operand, date) else operand)
+    bound = _operand(operand.isoformat() if isinstance(operand, date) else operand)
     if bound is None:
         return Or(())
     if type(bound) not in (int, float, str):

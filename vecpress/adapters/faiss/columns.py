@@ -46,7 +46,7 @@ class Columns:
             self._next_row = next_row
         names = set(_fields(tree))
         for name in names:
-            self._columns[name] = self._columns.pop(name, None) or _Column()
+            self._columns[name] = self._columns.pop(name, _Column())
         self._fill(connection, {name: self._columns[name] for name in names})
         rows = self._rows[self._mask(connection, tree) & self._live]
         self._columns = dict(list(self._columns.items())[-KEPT_COLUMNS:])

@@ -96,7 +96,7 @@ class Database:
             return True
         before = self._version
         self._version = (self._connection or self._connect()).execute("PRAGMA data_version").fetchone()
-        return self._version != before
+        return bool(self._version != before)
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
@@ -118,11 +118,7 @@ class Database:
     def size(self) -> int:
         """The file's bytes once its write-ahead log is folded in."""
         with self as connection:
-            return int(
-                connection.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[
-                    0
-                ]
-            )
+            return _pragma(connection, "page_count") * _pragma(connection, "page_size")
 
     def trim_log(self) -> None:
         """Give back the space that a large write took. The write is safe whether or not this succeeds."""
@@ -154,9 +150,7 @@ class Database:
         uri = f"{self.path.as_uri()}?{'immutable=1' if self._frozen else 'mode=rw'}"
         connection = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         try:
-            (kind,), (version,) = (
-                connection.execute(f"PRAGMA {p}").fetchone() for p in ("application_id", "user_version")
-            )
+            kind, version = _pragma(connection, "application_id"), _pragma(connection, "user_version")
             if kind != APPLICATION_ID:
                 raise FormatError(f"{self.path} is damaged, or is not the file of a vecpress store")
             if version != FORMAT_VERSION:
@@ -194,6 +188,10 @@ class Database:
         elif not isinstance(error, OSError):
             return
         raise StorageError(f"{self._location} cannot be read or written: {error}. This call wrote nothing") from error
+
+
+def _pragma(connection: sqlite3.Connection, name: str) -> int:
+    return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
 
 
 def select_in(connection: sqlite3.Connection, query: str, values: Sequence[Any]) -> list[Any]:

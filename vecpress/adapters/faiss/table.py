@@ -25,7 +25,7 @@ def insert(connection: Connection, first_row: int, contents: list[Content], refi
     def stored() -> Iterator[tuple[Any, ...]]:
         for row, ((id, document, metadata), code) in enumerate(zip(contents, refine, strict=True), first_row):
             key, text = _key(id), orjson.dumps(metadata).decode() if metadata else None
-            checksum = crc32(f"{row}{key!r}{document}{text}".encode())
+            checksum = crc32(f"{row}{key!a}{document}{text}".encode())
             yield row, key, document, text, checksum, code and code + crc32(code, row).to_bytes(4)
 
     connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", stored())
@@ -92,7 +92,7 @@ def _key(id: Id) -> Id | bytes:
 
 
 def _content(row: int, key: Any, document: Any, text: Any, checksum: Any) -> Content:
-    if crc32(f"{row}{key!r}{document}{text}".encode()) != checksum:
+    if crc32(f"{row}{key!a}{document}{text}".encode()) != checksum:
         raise _damaged(row)
     return int.from_bytes(key) if type(key) is bytes else key, document, orjson.loads(text) if text else {}
 
