@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import numpy as np
+from vecpress.codecs.clark import ClarkHash
 
 from vecpress import blobs
 from vecpress.arrays import Bytes, Floats, Metric, as_vectors, sample_rows, unit_rows
 from vecpress.codecs import Codec
-from vecpress.codecs.clark import ClarkHash
 from vecpress.errors import FormatError, InputError
 
 Space = Literal["l2", "ip"]

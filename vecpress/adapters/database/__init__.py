@@ -1,0 +1,1 @@
+"""What the Qdrant and Chroma adapters share."""

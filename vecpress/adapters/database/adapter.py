@@ -1,0 +1,152 @@
+"""The part of an adapter that makes a database's approximate filters and graph give complete, right answers."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vecpress.adapters.database.batches import by_count
+from vecpress.adapters.database.dialect import Condition, Dialect, Native, named_ids
+from vecpress.adapters.database.failures import Failures
+from vecpress.adapters.description import Description
+from vecpress.adapters.protocol import Adapter, Candidates, Rows
+from vecpress.arrays import Bytes, Floats
+from vecpress.records import Content, Filter, matches
+
+CANDIDATES_A_REQUEST = 8192
+SCAN_BATCH = 2048
+WIDENINGS = (1, 4, 16)  # how many times the candidates are asked for, while too few of them pass
+
+
+class Found(NamedTuple):
+    """A database's answer to one query."""
+
+    keys: Sequence[Any]  # a `Content` tuple for each record, or else what `_fetch` takes
+    codes: Bytes  # [len(keys), code_size]
+    returned: int  # how many records the database gave, those without a vector included
+
+
+class Survey(NamedTuple):
+    extras: list[str]  # the names of what the collection holds and its records leave out
+    lossy: str | None  # the codes that the database decodes its vectors from
+    settings: dict[str, Any]  # the options that would give a copy in the same database its shards and indexes
+
+
+class DatabaseAdapter(Adapter):
+    """An adapter for a database that searches routes."""
+
+    dialect: Dialect
+    misses_records: bool  # whether a search can come up short although more records pass
+    _description: Description
+    _failures: Failures
+
+    @abstractmethod
+    def _nearest(self, routes: Floats, count: int, condition: Native | None, whole: bool) -> list[Found]:
+        """The database's search. With `whole`, the keys must be `Content` tuples."""
+
+    @abstractmethod
+    def _fetch(self, keys: list[Any]) -> list[Content | None]:
+        """The records of keys that are not `Content` tuples."""
+
+    @abstractmethod
+    def _scan(self, condition: Native | None, batch_size: int) -> Iterator[Rows]:
+        """Every record that passes the database's own filter."""
+
+    @abstractmethod
+    def survey(self) -> Survey:
+        """What a migration should know of a plain collection, beside its records."""
+
+    def scan(self, where: Filter | None, batch_size: int) -> Iterator[Rows]:
+        ids = named_ids(where)
+        if ids is None:
+            return self._passing(where, self.dialect.bound(where), batch_size)
+        return _checked((self.read(ids[batch]) for batch in by_count(len(ids), batch_size)), where)
+
+    def count(self, where: Filter | None) -> int:
+        return sum(len(rows.contents) for rows in self.scan(where, SCAN_BATCH))
+
+    def search(
+        self, queries: Floats, routes: Floats, count: int, where: Filter | None, *, exact: bool, codes: bool
+    ) -> list[Candidates]:
+        condition = self.dialect.bound(where)
+        answers: dict[int, Candidates] = {}
+        if not exact and condition is not False and named_ids(where) is None:
+            unsure = None if condition == self.dialect.bound(where, sure=True) else where
+            answers = self._search_graph(routes, count, None if condition is True else condition, unsure)
+        if len(answers) < len(queries):
+            left = [query for query in range(len(queries)) if query not in answers]
+            answers.update(zip(left, self._search_codes(queries[left], count, where), strict=True))
+        return [answers[query] for query in range(len(queries))]
+
+    def contents(self, keys: list[Any]) -> Sequence[Content | None]:
+        missing = [key for key in keys if type(key) is not tuple]
+        with self._failures.during("read"):
+            fetched = iter(self._fetch(missing) if missing else ())
+        contents, seen = [], set()
+        for key in keys:
+            content = key if type(key) is tuple else next(fetched)
+            contents.append(deepcopy(content) if id(content) in seen else content)  # no two hits share metadata
+            seen.add(id(content))
+        return contents
+
+    def _passing(self, where: Filter | None, condition: Condition, batch_size: int) -> Iterator[Rows]:
+        if condition is not False:
+            with self._failures.during("read"):
+                yield from _checked(self._scan(None if condition is True else condition, batch_size), where)
+
+    def _search_graph(
+        self, routes: Floats, count: int, condition: Native | None, unsure: Filter | None
+    ) -> dict[int, Candidates]:
+        """The candidates, by query, of those queries that the database answers in full."""
+        answers = {}
+        waiting = list(range(len(routes)))
+        for widening in WIDENINGS:
+            asked, asking, waiting = count * widening, waiting, []
+            for batch in by_count(len(asking), CANDIDATES_A_REQUEST // asked):
+                with self._failures.during("search"):
+                    found = self._nearest(routes[asking[batch]], asked, condition, whole=unsure is not None)
+                for query, (keys, codes, returned) in zip(asking[batch], found, strict=True):
+                    if unsure is not None:
+                        passed = [matches(unsure, content) for content in keys]
+                        keys, codes = list(compress(keys, passed)), codes[passed]
+                    if len(keys) >= count or (returned < asked and not self.misses_records):
+                        answers[query] = Candidates(keys, codes)
+                    elif returned == asked:
+                        waiting.append(query)
+            if not waiting:
+                break
+        return answers
+
+    def _search_codes(self, queries: Floats, count: int, where: Filter | None) -> list[Candidates]:
+        """Read every record that passes, and keep each query's best `count` by their codes."""
+        codec = self._description.codec
+        contents = np.empty(0, object)
+        codes = np.empty((0, self._description.code_size), np.uint8)
+        best = np.empty((len(queries), 0), np.intp)  # rows of `contents` and `codes`
+        scores = np.empty((len(queries), 0), np.float32)
+        for rows in self.scan(where, SCAN_BATCH):
+            new = rows.codes[rows.has_vector]
+            places = np.broadcast_to(np.arange(len(codes), len(codes) + len(new)), (len(queries), len(new)))
+            best = np.hstack([best, places])
+            scores = np.hstack([scores, codec.score(queries, new[:, : codec.code_size])])
+            contents = np.concatenate([contents, np.fromiter(compress(rows.contents, rows.has_vector), object)])
+            codes = np.vstack([codes, new])
+            if best.shape[1] > count:
+                kept = np.argpartition(-scores, count, axis=1)[:, :count]
+                scores = np.take_along_axis(scores, kept, axis=1)
+                needed, best = np.unique(np.take_along_axis(best, kept, axis=1), return_inverse=True)
+                contents, codes = contents[needed], codes[needed]
+        return [Candidates(contents[places].tolist(), codes[places]) for places in best]
+
+
+def _checked(batches: Iterator[Rows], where: Filter | None) -> Iterator[Rows]:
+    """The records of `batches` that pass, without empty batches."""
+    for rows in batches:
+        if where is not None:
+            passed = [matches(where, content) for content in rows.contents]
+            rows = Rows(list(compress(rows.contents, passed)), rows.codes[passed], rows.has_vector[passed])
+        if rows.contents:
+            yield rows

@@ -1,0 +1,23 @@
+"""Splitting work into requests that a database accepts."""
+
+from collections.abc import Iterable
+
+MAX_REQUEST_BYTES = 16 * 2**20  # Qdrant's server stops at 32 MB and Chroma's at 40
+
+
+def by_count(total: int, most: int) -> list[slice]:
+    """Consecutive slices of at most `most` of `total` items."""
+    most = max(most, 1)
+    return [slice(start, min(start + most, total)) for start in range(0, total, most)]
+
+
+def by_size(sizes: Iterable[int], most: int) -> list[slice]:
+    """Consecutive slices of at most `most` items, whose `sizes` in bytes fit one request."""
+    batches, start, stop, room = [], 0, 0, MAX_REQUEST_BYTES
+    for size in sizes:
+        if stop > start and (size > room or stop - start == most):
+            batches.append(slice(start, stop))
+            start, room = stop, MAX_REQUEST_BYTES
+        stop += 1
+        room -= size
+    return [*batches, slice(start, stop)] if stop else []

@@ -1,0 +1,87 @@
+"""Translating filters for a database whose own filters mean nearly, but not quite, the same.
+
+A filter is bounded from both sides. The wide bound passes every record that the filter does, and is what the
+database searches with. The sure bound passes only such records, and is what a negation needs. Where the two differ,
+the adapter checks what comes back against the filter itself.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+from vecpress.records import Filter, Id
+from vecpress.records.filters import ID, And, Comparison, Not, Or
+
+Native = dict[str, Any]  # a filter in the database's JSON
+Condition = Native | bool  # True passes every record and False none
+
+
+class Dialect(ABC):
+    """One database's filter language."""
+
+    AND: str  # the keys that join a list of conditions
+    OR: str
+
+    def bound(self, where: Filter | None, sure: bool = False) -> Condition:
+        """The wide bound of a filter, or its sure one."""
+        match where:
+            case None:
+                return True
+            case Comparison():
+                return self.compare(where, sure)
+            case And():
+                return self.all_of(self.bound(part, sure) for part in where.parts)
+            case Or():
+                return self.any_of(self.bound(part, sure) for part in where.parts)
+            case Not():
+                opposite = self.bound(where.part, not sure)
+                return not opposite if isinstance(opposite, bool) else self.negate(opposite, sure)
+
+    @abstractmethod
+    def compare(self, test: Comparison, sure: bool) -> Condition:
+        """A bound of one comparison. `not sure` is always a valid one."""
+
+    @abstractmethod
+    def negate(self, condition: Native, sure: bool) -> Condition:
+        """A bound of the records that fail `condition`."""
+
+    def all_of(self, parts: Iterable[Condition]) -> Condition:
+        return _joined(self.AND, parts, neutral=True)
+
+    def any_of(self, parts: Iterable[Condition]) -> Condition:
+        return _joined(self.OR, parts, neutral=False)
+
+
+class NoDialect(Dialect):
+    """Leaves all filtering to the adapter, for a collection whose metadata were not laid out for vecpress's filters."""
+
+    AND = OR = ""
+
+    def compare(self, test: Comparison, sure: bool) -> Condition:
+        return not sure
+
+    def negate(self, condition: Native, sure: bool) -> Condition:
+        return not sure
+
+
+def named_ids(where: Filter | None) -> list[Id] | None:
+    """The distinct ids to which a filter confines itself, if it does."""
+    match where:
+        case Comparison(field, "eq" | "in") if field == ID:
+            values = [value for value in listed_values(where) if type(value) in (str, int, float)]
+            return list({int(value) if isinstance(value, float) else value for value in values if value != ""})
+        case And():
+            return next((ids for ids in map(named_ids, where.parts) if ids is not None), None)
+    return None
+
+
+def listed_values(test: Comparison) -> tuple[Any, ...]:
+    """The operands of a comparison: those of `$in`, or else its only one."""
+    return test.value if test.operator == "in" else (test.value,)
+
+
+def _joined(key: str, parts: Iterable[Condition], neutral: bool) -> Condition:
+    kept = [part for part in parts if part is not neutral]
+    if (not neutral) in kept:
+        return not neutral
+    return {key: kept} if len(kept) > 1 else kept[0] if kept else neutral

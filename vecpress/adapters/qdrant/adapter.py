@@ -1,0 +1,160 @@
+"""A store in a Qdrant collection, over either transport."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from vecpress.adapters.database.adapter import SCAN_BATCH, DatabaseAdapter, Found, Survey
+from vecpress.adapters.database.batches import by_count
+from vecpress.adapters.database.dialect import Native, NoDialect, named_ids
+from vecpress.adapters.database.note import PLAIN, Note, digest_of
+from vecpress.adapters.database.plain import check_plain, not_ours, not_plain, plain_description
+from vecpress.adapters.description import Description, MigrationState
+from vecpress.adapters.protocol import Rows, plain_collection
+from vecpress.adapters.qdrant.filters import QdrantDialect, index_fields
+from vecpress.adapters.qdrant.layouts import InPayload, InVector, Layout
+from vecpress.adapters.qdrant.options import Options
+from vecpress.adapters.qdrant.payloads import CODE, point_id
+from vecpress.adapters.qdrant.plain import DISTANCES, PlainLayout
+from vecpress.adapters.qdrant.transport import POINTS_A_REQUEST, Point, Transport, VectorSpec, id_of
+from vecpress.arrays import Floats
+from vecpress.errors import FormatError, MismatchError, StorageError
+from vecpress.records import Content, Filter, Id
+
+LAYOUTS: Mapping[str, type[InPayload | InVector]] = {"payload": InPayload, "vector": InVector}
+
+
+class QdrantAdapter(DatabaseAdapter):
+    dialect = QdrantDialect()
+    misses_records = False  # Qdrant scans when few points pass
+    _layout: Layout
+
+    def __init__(self, transport: Transport, options: Options) -> None:
+        self._transport, self._options = transport, options
+        self._failures, self.location = transport.failures, transport.failures.location
+
+    def load(self) -> Description | None:
+        with self._failures.during("open"):
+            collection = self._transport.describe()
+        if collection is None:
+            return None
+        self._note = note = collection.note
+        if note is None or note.layout == PLAIN:
+            if not self._options.plain:
+                raise plain_collection(self.location)
+            self._layout = plain = PlainLayout(collection, self._options.vector, self.location)
+            self._description = plain_description(plain.dim, plain.metric, note.migration if note else None)
+        else:
+            if self._options.plain:
+                raise not_plain(self.location)
+            if note.layout not in LAYOUTS:
+                raise FormatError(f"{self.location} has the unknown layout {note.layout!r}")
+            if self._options.codes not in (None, note.layout):
+                raise MismatchError(f'{self.location} has codes="{note.layout}"; only a migration can change that')
+            self._description = note.description(collection.state)
+            self._layout = LAYOUTS[note.layout](self._description, note)
+        if note is None:
+            self.dialect = NoDialect()
+        else:
+            index_fields(self._transport, self._options.payload_indexes)
+        return self._description
+
+    def create(self, description: Description) -> Description:
+        if self._options.plain:
+            check_plain(description)
+            state, note = b"", Note(PLAIN, migration=description.migration)
+            vectors = {"": VectorSpec(description.dim, DISTANCES[description.metric])}
+        else:
+            state = description.to_bytes()
+            note = Note(self._options.codes or "payload", digest_of(state), description.migration)
+            vectors = LAYOUTS[note.layout](description, note).vectors
+        with self._failures.during("create"):
+            self._transport.create(vectors, self._options.settings_for(vectors, description.dim), note, state)
+        if (standing := self.load()) is None:
+            raise StorageError(f"{self.location} was deleted while it was being created")
+        return standing
+
+    def survey(self) -> Survey:
+        assert isinstance(self._layout, PlainLayout)
+        with self._failures.during("read"):
+            return self._layout.survey(self._transport)
+
+    def save_migration(self, state: MigrationState | None) -> None:
+        with self._failures.during("mark"):
+            self._transport.save_note(replace(self._own_note(), migration=state))
+
+    def write(self, rows: Rows, routes: Floats) -> None:
+        self._own_note()
+        numbers = sum(spec.size for spec in self._layout.vectors.values())
+        self._transport.write(self._layout.points(rows, routes), numbers)
+
+    def read(self, ids: list[Id]) -> Rows:
+        with self._failures.during("read"):
+            return self._layout.rows(self._retrieve(list(map(point_id, ids)), True, self._layout.with_code))
+
+    def count(self, where: Filter | None) -> int:
+        """Qdrant counts the points that surely pass, and only the doubtful ones are read."""
+        sure = self.dialect.bound(where, sure=True)
+        if sure is False or named_ids(where) is not None:
+            return super().count(where)
+        with self._failures.during("count"):
+            if sure is True:
+                return self._transport.count(None)
+            counted = self._transport.count(sure)
+        doubtful = self.dialect.all_of([self.dialect.bound(where), self.dialect.negate(sure, True)])
+        return counted + sum(len(rows.contents) for rows in self._passing(where, doubtful, SCAN_BATCH))
+
+    def delete(self, ids: list[Id]) -> int:
+        self._own_note()
+        with self._failures.during("delete from", " Nothing was deleted."):
+            present = list(map(id_of, self._retrieve(list(map(point_id, ids)), False, [])))
+        batches = by_count(len(present), POINTS_A_REQUEST)
+        self._failures.in_batches("delete from", batches, lambda batch: self._transport.delete(present[batch]))
+        return len(present)
+
+    def details(self) -> dict[str, Any]:
+        return {"codes": self._note.layout if self._note else PLAIN, "disk_bytes": self._transport.disk_bytes()}
+
+    def optimize(self) -> None:
+        with self._failures.during("index", " Every record is kept."):
+            self._transport.optimize()
+
+    def close(self) -> None:
+        with self._failures.during("index", " Every record is kept."):
+            self._transport.close()
+
+    def _nearest(self, routes: Floats, count: int, condition: Native | None, whole: bool) -> list[Found]:
+        layout = self._layout
+        payload: bool | list[str] = whole or self._points_come_whole or (not layout.with_code and [CODE])
+        answers = self._transport.search(
+            layout.searched, layout.queries(routes), count, condition, payload, layout.with_code
+        )
+        found = []
+        for points in answers:
+            codes = layout.codes(points)  # first, as reading the content takes the code out of the payload
+            found.append(Found(list(map(layout.content, points)) if whole else points, codes, len(points)))
+        return found
+
+    def _fetch(self, keys: list[Point]) -> list[Content | None]:
+        if self._points_come_whole:
+            return list(map(self._layout.content, keys))
+        ids = list(map(id_of, keys))
+        contents = {id_of(point): self._layout.content(point) for point in self._retrieve(list(set(ids)), True, [])}
+        return list(map(contents.get, ids))
+
+    def _scan(self, condition: Native | None, batch_size: int) -> Iterator[Rows]:
+        return map(self._layout.rows, self._transport.pages(condition, batch_size, self._layout.with_code))
+
+    @property
+    def _points_come_whole(self) -> bool:
+        """The engine parses a whole payload to give its code. A server sends only the winners' text and metadata."""
+        return self._transport.embedded and not self._layout.with_code
+
+    def _retrieve(self, ids: list[Id], payload: bool, vectors: list[str]) -> list[Point]:
+        batches = by_count(len(ids), POINTS_A_REQUEST)
+        return [point for batch in batches for point in self._transport.retrieve(ids[batch], payload, vectors)]
+
+    def _own_note(self) -> Note:
+        if self._note is None:
+            raise not_ours(self.location)
+        return self._note
