@@ -16,7 +16,7 @@ from vecpress.adapters.chroma.records import Records
 from vecpress.adapters.chroma.state import get_or_create, load_state, save_state
 from vecpress.adapters.database.adapter import DatabaseAdapter, Found, Survey
 from vecpress.adapters.database.batches import by_count, by_size
-from vecpress.adapters.database.dialect import Native, NoDialect
+from vecpress.adapters.database.dialect import Dialect, Native, NoDialect
 from vecpress.adapters.database.folders import allocated_bytes
 from vecpress.adapters.database.note import NOTE_KEY, PLAIN, Note, digest_of
 from vecpress.adapters.database.plain import check_plain, not_ours, not_plain, plain_description
@@ -38,7 +38,7 @@ _NAME = re.compile(r"(?!.*\.\.)[a-zA-Z0-9][a-zA-Z0-9._-]{1,510}[a-zA-Z0-9]")
 class ChromaAdapter(DatabaseAdapter):
     """`hnsw` is Chroma's own configuration of a new collection's graph. `plain` opens an ordinary collection."""
 
-    dialect = ChromaDialect()
+    dialect: Dialect = ChromaDialect()
     misses_records = True  # equal embeddings, and deletions, can cut records off from Chroma's graph
 
     def __init__(self, connection: Connection, name: str, plain: bool, hnsw: Mapping[str, Any] | None) -> None:

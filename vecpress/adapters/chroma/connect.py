@@ -20,6 +20,7 @@ with requires_extra("chroma"):
     import chromadb
     from chromadb.api import ClientAPI as ClientAPI
     from chromadb.api.shared_system_client import SharedSystemClient
+    from chromadb.config import DEFAULT_DATABASE, DEFAULT_TENANT
     from chromadb.errors import NotFoundError as NotFoundError
 
 API_KEY_VARIABLE, TENANT_VARIABLE, DATABASE_VARIABLE = "CHROMA_API_KEY", "CHROMA_TENANT", "CHROMA_DATABASE"
@@ -75,8 +76,8 @@ class ServerConnection(Connection):
             self._client = chromadb.HttpClient(
                 url,
                 headers={"X-Chroma-Token": api_key} if api_key else None,
-                tenant=os.environ.get(TENANT_VARIABLE, chromadb.DEFAULT_TENANT),
-                database=os.environ.get(DATABASE_VARIABLE, chromadb.DEFAULT_DATABASE),
+                tenant=os.environ.get(TENANT_VARIABLE, DEFAULT_TENANT),
+                database=os.environ.get(DATABASE_VARIABLE, DEFAULT_DATABASE),
             )
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from vecpress.adapters.database.adapter import SCAN_BATCH, DatabaseAdapter, Found, Survey
 from vecpress.adapters.database.batches import by_count
-from vecpress.adapters.database.dialect import Native, NoDialect, named_ids
+from vecpress.adapters.database.dialect import Dialect, Native, NoDialect, named_ids
 from vecpress.adapters.database.note import PLAIN, Note, digest_of
 from vecpress.adapters.database.plain import check_plain, not_ours, not_plain, plain_description
 from vecpress.adapters.description import Description, MigrationState
@@ -25,7 +25,7 @@ LAYOUTS: Mapping[str, type[InPayload | InVector]] = {"payload": InPayload, "vect
 
 
 class QdrantAdapter(DatabaseAdapter):
-    dialect = QdrantDialect()
+    dialect: Dialect = QdrantDialect()
     misses_records = False  # Qdrant scans when few points pass
     _layout: Layout
 

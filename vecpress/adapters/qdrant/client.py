@@ -54,7 +54,7 @@ class ClientTransport(Transport):
             parts = [metadata.get(_part_key(note, part)) for part in range(metadata.get(PARTS_KEY, 0))] if note else []
             if None in parts:
                 return None  # its creation has not finished
-            state = pybase64.b64decode("".join(parts))
+            state = pybase64.b64decode("".join(map(str, parts)))
         named = params.vectors if isinstance(params.vectors, dict) else {"": params.vectors}
         vectors = {
             name: VectorSpec(
