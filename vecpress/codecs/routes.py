@@ -9,26 +9,28 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import numpy as np
-from vecpress.codecs.clark import ClarkHash
 
 from vecpress import blobs
-from vecpress.arrays import Bytes, Floats, Metric, as_vectors, sample_rows, unit_rows
+from vecpress.arrays import Bytes, Floats, as_vectors, sample_rows, unit_rows
 from vecpress.codecs import Codec
-from vecpress.errors import FormatError, InputError
+from vecpress.codecs.base import compare
+from vecpress.codecs.clark import ClarkHash
+from vecpress.errors import InputError
 
 Space = Literal["l2", "ip"]
 
 MIN_SAMPLE = 256  # fewer rows say too little about the axes, and the route keeps full width
 MAX_SAMPLE = 16_384
-DEFAULT_EXPECTED_ROWS = 100_000
+MAX_FITTED_DIM = 8192  # the axes come from a dense matrix
+MIN_EXPECTED_ROWS = 100_000  # a smaller store may grow, and loses few bytes to a wider route
 WIDTH_STEP = 16
 TOP = 10  # a route is judged on finding the top ten
 COVERAGE = 0.99  # the share of them that its candidates must hold
-CANDIDATE_BUDGET = 110  # the narrowest route that needs no more than this at the expected row count is chosen
+CANDIDATE_BUDGET = 128  # the narrowest route that needs no more than this at the expected row count is chosen
 MAX_OVERFETCH = 200
-TRIAL_ROWS, TRIAL_QUERIES = 2048, 256
+TRIAL_ROWS, TRIAL_QUERIES = 2048, 512
 # Real queries are not documents. Trial queries are, so they are pushed aside by this share of their length.
-QUERY_STRAY = 0.3
+QUERY_STRAY = 0.35
 # A query and its neighbours share about a quarter of what the axes leave out; see `PrincipalRoute.of_queries`.
 UNSHARED_REMAINDER = 0.75
 HEADROOM = 1.5  # the range of a bounded route, as a multiple of what 99% of the sample needs
@@ -56,7 +58,7 @@ class Route:
 
     def of_rows(self, vectors: Floats) -> Floats:
         """The routes [n, width] under which `vectors` [n, dim] are stored."""
-        return _as_compared(vectors, self.codec.metric)
+        return _as_compared(self.codec, vectors)
 
     def of_queries(self, queries: Floats) -> Floats:
         """The routes [n, width] with which `queries` [n, dim] are searched."""
@@ -70,9 +72,10 @@ class Route:
 
     def to_bytes(self) -> bytes:
         """What `load_route` reads. The codec is saved apart."""
-        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        numbers = {name: value for name, value in vars(self).items() if isinstance(value, float)}
-        return blobs.pack("route", {"route": self.kind, "numbers": numbers}, arrays)
+        return blobs.pack("route", {"route": self.kind, "growth": self.growth}, self._arrays())
+
+    def _arrays(self) -> blobs.Arrays:
+        return {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +98,7 @@ class SketchRoute(Route):
 
     def of_rows(self, vectors: Floats) -> Floats:
         lengths = np.linalg.norm(super().of_rows(vectors), axis=1, keepdims=True)
-        return (self.codec.sketch(vectors) * (lengths / math.sqrt(self.width))).astype(np.float32)
+        return np.asarray(self.codec.sketch(vectors) * (lengths / math.sqrt(self.width)), np.float32)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -107,10 +110,10 @@ class PrincipalRoute(Route):
 
     kind: ClassVar[str] = "principal"
     bounded: ClassVar[bool] = True
-    spare_candidates: ClassVar[int] = 30
+    spare_candidates: ClassVar[int] = 70  # real queries can be further from the documents than the trial's were
 
     mean: Floats  # [dim]
-    axes: Floats  # [dim, width], of rank width - 1
+    axes: Floats  # [dim, width], of rank width - 1, with the precision of float16
     remainder_axis: Floats  # [width], the direction that `axes` leaves free
     usual_remainder: float = 0.0
     scale: float = 1.0
@@ -120,30 +123,39 @@ class PrincipalRoute(Route):
         return len(self.remainder_axis)
 
     def of_rows(self, vectors: Floats) -> Floats:
-        return self._place(vectors, self.usual_remainder)
+        return self._place(super().of_rows(vectors), self.usual_remainder)
 
     def of_queries(self, queries: Floats) -> Floats:
         """Under L2, the shorter remainder charges each row for the part of its own that the query won't share."""
+        compared = super().of_rows(queries)
         if self.space == "ip":
-            return queries @ self.axes
-        return self._place(queries, self.usual_remainder * (1 + UNSHARED_REMAINDER))
+            return compared @ self.axes
+        return self._place(compared, self.usual_remainder * (1 + UNSHARED_REMAINDER))
 
-    def split(self, vectors: Floats) -> tuple[Floats, Floats]:
+    def split(self, compared: Floats) -> tuple[Floats, Floats]:
         """The coordinates along the axes [n, width] and the remainders' lengths [n]."""
-        centred = _as_compared(vectors, self.codec.metric) - self.mean
+        centred = compared - self.mean
         along = centred @ self.axes
-        return along, np.sqrt(np.maximum(np.vecdot(centred, centred) - np.vecdot(along, along), 0))
+        return along, np.sqrt(np.abs(np.vecdot(centred, centred) - np.vecdot(along, along)))
 
-    def _place(self, vectors: Floats, origin: float) -> Floats:
-        routes, remainders = self.split(vectors)
+    def _place(self, compared: Floats, origin: float) -> Floats:
+        routes, remainders = self.split(compared)
         routes += (remainders - origin)[:, None] * self.remainder_axis
         routes *= self.scale
         return routes
 
+    def _arrays(self) -> blobs.Arrays:
+        return {
+            "mean": self.mean,
+            "axes": self.axes.astype(np.float16),
+            "remainder_axis": self.remainder_axis,
+            "numbers": np.array([self.usual_remainder, self.scale]),
+        }
+
 
 def on_byte_grid(routes: Floats) -> Bytes:
     """Bounded routes as levels 0 to 255. Coordinates beyond the bounds take the end levels."""
-    return (routes * 128 + 128).clip(0, 255).astype(np.uint8)
+    return np.minimum(np.maximum(routes * 128 + 128, 0), 255).astype(np.uint8)
 
 
 def choose_route(
@@ -151,91 +163,122 @@ def choose_route(
 ) -> Route:
     """The route for a new store: Clark Hash's sketch, or else the narrowest that `sample` shows to be enough.
 
-    `width` overrides that choice. `expected_rows` defaults to 100,000, or to the sample's size if that is larger.
+    It is chosen for `expected_rows`, the sample's size or 100,000 rows, whichever is most. `width` overrides the choice.
     """
-    plain = SketchRoute(codec) if isinstance(codec, ClarkHash) else Route(codec)
-    if width == plain.width or (width is None and isinstance(plain, SketchRoute)):
-        return plain
-    if width is not None and not 2 <= width < codec.dim:
+    unfitted = SketchRoute(codec) if isinstance(codec, ClarkHash) else Route(codec)
+    if width == unfitted.width or (width is None and isinstance(unfitted, SketchRoute)):
+        return unfitted
+    if width is not None and not 2 <= width <= codec.dim:
         raise InputError(f"the route width must be from 2 to the dimension, {codec.dim}; got {width}")
-    if sample is None or len(sample) < MIN_SAMPLE:
+    if sample is None or len(sample) < MIN_SAMPLE or codec.dim > MAX_FITTED_DIM:
         if width is not None:
-            raise InputError(f"a route of width {width} needs a sample of at least {MIN_SAMPLE} vectors")
-        return plain
+            raise InputError(
+                f"a route of width {width} needs a sample of at least {MIN_SAMPLE} vectors, "
+                f"of at most {MAX_FITTED_DIM:,} dimensions"
+            )
+        return unfitted
 
-    expected_rows = expected_rows or max(len(sample), DEFAULT_EXPECTED_ROWS)
-    rows = _as_compared(as_vectors(sample_rows(sample, MAX_SAMPLE), codec.dim, codec.metric), codec.metric)
-    trial = _Trial(codec, rows)
+    trial = _Trial(codec, as_vectors(sample_rows(sample, MAX_SAMPLE), codec.dim, codec.metric, name="sample"))
     if width is None:
-        widths = range(2 * WIDTH_STEP, codec.dim, WIDTH_STEP)
-        enough = bisect_left(
-            widths, True, key=lambda w: trial.run(w).candidates(TOP, expected_rows) <= CANDIDATE_BUDGET
-        )
+        rows = max(expected_rows or 0, len(sample), MIN_EXPECTED_ROWS)
+        widths = [*range(2 * WIDTH_STEP, codec.dim, WIDTH_STEP), codec.dim] if codec.dim > 2 * WIDTH_STEP else []
+        enough = bisect_left(widths, True, key=lambda w: trial.run(w).candidates(TOP, rows) <= CANDIDATE_BUDGET)
         if enough == len(widths):
-            return plain
+            return unfitted
         width = widths[enough]
-    return replace(_fit(codec, rows, _principal_axes(rows), width), growth=trial.run(width).growth)
+    return trial.final(width)
 
 
 def load_route(data: bytes, codec: Codec) -> Route:
     """The route that `Route.to_bytes` saved for `codec`."""
     header, arrays = blobs.unpack("route", data)
-    kinds = {kind.kind: kind for kind in (Route, SketchRoute, PrincipalRoute)}
-    try:
-        return kinds[header["route"]](codec, **header["numbers"], **arrays)
-    except (KeyError, TypeError) as error:
-        raise FormatError(f"the stored route is damaged or of an unknown kind: {error}") from error
+    with blobs.malformed("route"):
+        kind, growth = header["route"], float(header["growth"])
+        if not 0 <= growth <= 1:
+            raise ValueError(f"its growth is {growth}")
+        if kind == Route.kind:
+            return Route(codec, growth)
+        if kind == SketchRoute.kind and isinstance(codec, ClarkHash):
+            return SketchRoute(codec, growth)
+        if kind != PrincipalRoute.kind:
+            raise ValueError(f"there is no {kind} route for {codec.name}")
+        width = len(arrays["remainder_axis"])
+        usual_remainder, scale = blobs.checked_array(arrays, "numbers", np.float64, 2).tolist()
+        return PrincipalRoute(
+            codec,
+            growth,
+            mean=blobs.checked_array(arrays, "mean", np.float32, codec.dim),
+            axes=blobs.checked_array(arrays, "axes", np.float16, codec.dim, width).astype(np.float32),
+            remainder_axis=blobs.checked_array(arrays, "remainder_axis", np.float32, width),
+            usual_remainder=usual_remainder,
+            scale=scale,
+        )
 
 
 class _Trial:
-    """Measures routes on rows that their axes were not fitted to."""
+    """Measures routes on rows of a sample that their axes were not fitted to."""
 
     def __init__(self, codec: Codec, sample: Floats) -> None:
         random = np.random.default_rng(0)
-        held_out, self._fitted_to = np.split(random.permutation(sample), [min(TRIAL_ROWS, len(sample) // 2)])
-        self._codec, self._rows, self._axes = codec, held_out, _principal_axes(self._fitted_to)
-        near = held_out[:TRIAL_QUERIES]
+        self._codec, self._sample = codec, random.permutation(sample)
+        self._rows, self._fitted_to = np.split(self._sample, [min(TRIAL_ROWS, len(sample) // 2)])
+        self._axes = _principal_axes(_as_compared(codec, self._fitted_to))
+        near = self._rows[:TRIAL_QUERIES]
         stray = unit_rows(random.standard_normal(near.shape, np.float32))
-        self._queries = near + QUERY_STRAY * np.linalg.norm(near, axis=1, keepdims=True) * stray
+        lengths = np.linalg.norm(near - near.mean(axis=0) * (codec.metric == "l2"), axis=1, keepdims=True)
+        self._queries = near + QUERY_STRAY * lengths * stray
         exact = Route(codec)
-        scores = self._scores(exact.of_queries(self._queries), held_out, exact.space)
+        scores = _scores(exact.of_queries(self._queries), exact.of_rows(self._rows), exact.space)
         self._top = np.argpartition(-scores, TOP, axis=1)[:, :TOP]
 
-    def run(self, width: int) -> Route:
+    def run(self, width: int) -> PrincipalRoute:
         """A route of that width, with the growth that it showed on the byte grid."""
         route = _fit(self._codec, self._fitted_to, self._axes, width)
         queries = route.of_queries(self._queries)
         if route.space == "l2":
-            queries = on_byte_grid(queries).astype(np.float32) - 128
-        scores = self._scores(queries, on_byte_grid(route.of_rows(self._rows)).astype(np.float32) - 128, route.space)
+            queries = on_byte_grid(queries).astype(np.float32)
+        scores = _scores(queries, on_byte_grid(route.of_rows(self._rows)).astype(np.float32), route.space)
         ranks = (scores[:, None, :] >= np.take_along_axis(scores, self._top, axis=1)[:, :, None]).sum(axis=2)
         needed = max(float(np.quantile(ranks, COVERAGE)), TOP)
         return replace(route, growth=math.log(needed / TOP) / math.log(len(self._rows) / TOP))
 
-    @staticmethod
-    def _scores(queries: Floats, rows: Floats, space: Space) -> Floats:
-        """[n_queries, n_rows], higher is closer. Query i was made from row i, which therefore ranks last."""
-        scores = queries @ rows.T - (np.vecdot(rows, rows) / 2 if space == "l2" else 0)
-        np.fill_diagonal(scores, -np.inf)
-        return scores
+    def final(self, width: int) -> PrincipalRoute:
+        """The same, fitted to the held-out rows too if the sample is small."""
+        tried = self.run(width)
+        if len(self._fitted_to) >= 4 * len(self._rows):
+            return tried
+        axes = _principal_axes(_as_compared(self._codec, self._sample))
+        return replace(_fit(self._codec, self._sample, axes, width), growth=tried.growth)
+
+
+def _scores(queries: Floats, rows: Floats, space: Space) -> Floats:
+    """[n_queries, n_rows], higher is closer. Query i was made from row i, which therefore ranks last."""
+    scores = compare(queries, rows, "l2" if space == "l2" else "dot")
+    np.fill_diagonal(scores, -np.inf)
+    return scores
 
 
 def _principal_axes(rows: Floats) -> Floats:
     """[dim, dim], one axis a column, longest first. They are not centred: queries are long along the mean."""
-    wide = rows.astype(np.float64)
-    return np.linalg.eigh(wide.T @ wide).eigenvectors[:, ::-1].astype(np.float32)
+    mean = rows.mean(axis=0, dtype=np.float64)
+    centred = rows - mean.astype(np.float32)
+    reach = float(np.abs(centred).max()) or 1.0
+    centred /= reach
+    moments = (centred.T @ centred).astype(np.float64) * (reach**2 / len(rows)) + np.outer(mean, mean)
+    return np.linalg.eigh(moments).eigenvectors[:, ::-1].astype(np.float32)
 
 
 def _fit(codec: Codec, rows: Floats, axes: Floats, width: int) -> PrincipalRoute:
     rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((width, width))).Q.astype(np.float32)
-    route = PrincipalRoute(
-        codec, mean=rows.mean(axis=0), axes=axes[:, : width - 1] @ rotation[1:], remainder_axis=rotation[0].copy()
-    )
     rows = sample_rows(rows, TRIAL_ROWS)
-    route = replace(route, usual_remainder=float(np.median(route.split(rows)[1])))
+    compared = _as_compared(codec, rows)
+    turned = (axes[:, : width - 1] @ rotation[1:]).astype(np.float16).astype(np.float32)
+    route = PrincipalRoute(codec, mean=compared.mean(axis=0), axes=turned, remainder_axis=rotation[0].copy())
+    route = replace(route, usual_remainder=float(np.median(route.split(compared)[1])))
     reach = float(np.quantile(np.abs(route.of_rows(rows)).max(axis=1), 0.99))
     return replace(route, scale=1 / (HEADROOM * reach) if reach else 1.0)
 
 
-def _as_compared(vectors: Floats, metric: Metric) -> Floats:
-    return unit_rows(vectors) if metric == "cosine" else vectors
+def _as_compared(codec: Codec, vectors: Floats) -> Floats:
+    embedded = codec.embed(vectors)
+    return unit_rows(embedded) if codec.metric == "cosine" else embedded
