@@ -49,6 +49,7 @@ class Codec(ABC):
 
     name: ClassVar[str]
     option_types: ClassVar[Mapping[str, Callable[[str], Any]]] = {}  # the spec's keys, and what parses each value
+    defaults: ClassVar[Options] = {}  # left out of `options`, so that one codec has one spec
     code_size: int
 
     def __init__(
@@ -58,9 +59,27 @@ class Codec(ABC):
             raise InputError(f"unknown metric {metric!r}: use cosine, dot or l2")
         self.dim = checked_int("the dimension", dim, 1, MAX_DIM)
         self.metric = metric
-        self.options: Options = {key: self._option(key, value) for key, value in (options or {}).items()}
+        self.options = self.checked_options(options or {})
         self.state: State = dict(state or {})
         self._set_up()
+
+    @classmethod
+    def checked_options(cls, options: Options) -> Options:
+        """`options` parsed, without those that equal their default."""
+        parsed = {}
+        for key, value in options.items():
+            if key not in cls.option_types:
+                known = f"its keys are {', '.join(cls.option_types)}" if cls.option_types else "it takes none"
+                raise InputError(f"unknown key {key!r} for the codec {cls.name}: {known}")
+            try:
+                parsed[key] = cls.option_types[key](str(value))
+            except ValueError as error:
+                raise InputError(f"{cls.name}: {key}={value} is not valid: {error}") from error
+        return {key: value for key, value in parsed.items() if value != cls.defaults.get(key)}
+
+    def setting(self, key: str) -> Any:
+        """An option's value, or its default."""
+        return self.options[key] if key in self.options else self.defaults[key]
 
     @property
     def is_ready(self) -> bool:
@@ -206,15 +225,6 @@ class Codec(ABC):
         if self.linear_form is not None:
             return self.linear_form.scorer(queries)
         return lambda codes: compare(queries, self._decode(codes), self.metric)
-
-    def _option(self, key: str, value: object) -> Any:
-        if key not in self.option_types:
-            known = f"its keys are {', '.join(self.option_types)}" if self.option_types else "it takes none"
-            raise InputError(f"unknown key {key!r} for the codec {self.name}: {known}")
-        try:
-            return self.option_types[key](str(value))
-        except ValueError as error:
-            raise InputError(f"{self.name}: {key}={value} is not valid: {error}") from error
 
     def _sample(self, values: ArrayLike, name: str) -> Floats:
         matrix = as_matrix(values, self.dim, name=name)

@@ -13,14 +13,13 @@ from numpy.typing import ArrayLike
 
 from vecpress.arrays import MAX_DIM, Bytes, Floats, as_vectors
 from vecpress.codecs import specs
-from vecpress.codecs.base import Codec
+from vecpress.codecs.base import Codec, Options
 from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms
 from vecpress.errors import InputError
 from vecpress.kernels.levels import ROWS, encode_sketches, level_scratch, sketch_rows
 from vecpress.kernels.planes import Packing
 from vecpress.kernels.rotation import split_mix
 
-DEFAULTS = {"m": 96, "b": 4, "s": 4, "c": 3, "seed": 0x5EEDCAFE12345678}
 LOG_LIMIT = 16  # the norm channel holds log2 of the length, up to this far from 0
 EPSILON = float(np.finfo(np.float32).eps)
 
@@ -36,10 +35,10 @@ class ClarkHash(Codec):
         "c": specs.number(0.001, 1000),
         "seed": specs.seed,
     }
+    defaults: ClassVar[Options] = {"m": 96, "b": 4, "s": 4, "c": 3, "seed": 0x5EEDCAFE12345678}
 
     def _set_up(self) -> None:
-        self.options = {key: value for key, value in self.options.items() if value != DEFAULTS[key]}
-        self.m, self.b, self.s, self.c, self.seed = {**DEFAULTS, **self.options}.values()
+        self.m, self.b, self.s, self.c, self.seed = map(self.setting, self.option_types)
         self.step = 2 * self.c / (2**self.b - 1)
         self._packing = Packing(self.m, self.b, side=0 if self.metric == "cosine" else 2)
         self.code_size = self._packing.code_size

@@ -37,6 +37,12 @@ def codec(spec: str | Codec, dim: int | None = None, metric: Metric | None = Non
     return kind(dim, "cosine" if metric is None else metric, options)
 
 
+def check_spec(spec: str) -> None:
+    """Refuse what is wrong with `spec` at any dimension."""
+    name, options = parse_spec(spec)
+    _find(name, BUILT_IN).checked_options(options)
+
+
 def load_codec(data: bytes) -> Codec:
     """The codec whose `to_bytes` gave `data`."""
     header, state = blobs.unpack("codec", data)

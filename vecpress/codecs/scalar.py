@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from vecpress.arrays import Bytes, Floats, as_vectors, sample_rows, unit_rows
 from vecpress.blobs import checked_array
-from vecpress.codecs.base import Codec
+from vecpress.codecs.base import Codec, Options
 from vecpress.codecs.calibration import GAUSSIAN_STEPS, best_range, published_range
 from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms, anchored_terms
 from vecpress.codecs.specs import one_of
@@ -23,7 +23,6 @@ from vecpress.kernels.planes import GROUP, NO_PARITY, TERNARY_DIGITS, Grid, Pack
 from vecpress.kernels.rows import Anchor
 
 MOMENTUM = 0.1  # the least weight of a new batch in the rolling statistics
-DEFAULTS = {"scale": "auto", "query": "float"}
 
 
 class ScalarCodec(Codec):
@@ -33,13 +32,13 @@ class ScalarCodec(Codec):
         "scale": one_of("auto", "minmax", "rolling"),
         "query": one_of("float", "quantized"),
     }
+    defaults: ClassVar[Options] = {"scale": "auto", "query": "float"}
     top: ClassVar[int]
     low: Floats
     step: Floats
 
     def _set_up(self) -> None:
-        self.options = {key: value for key, value in self.options.items() if value != DEFAULTS[key]}
-        self.scale = self.options.get("scale", "auto")
+        self.scale = self.setting("scale")
         self.quantizes_queries = "query" in self.options
         self._packing = Packing(self.dim, self.top.bit_length())
         self.code_size = self._packing.code_size

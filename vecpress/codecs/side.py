@@ -18,6 +18,7 @@ class Field:
         self.bits, self._usual, self._spread = bits, usual, spread
         self._first = math.asinh((low - usual) / spread)
         self._step = (math.asinh((high - usual) / spread) - self._first) / (2**bits - 1)
+        self.finest_step = self._step * spread
 
     def level(self, values: Doubles) -> Ints:
         levels = np.rint((np.arcsinh((values - self._usual) / self._spread) - self._first) / self._step)
@@ -40,10 +41,10 @@ class SideData:
         for name, field in self._fields.items():
             words |= field.level(numbers[name]) << shift
             shift += field.bits
-        codes[:, -self._size :] = words[:, None].view(np.uint8)[:, : self._size]
+        codes[:, codes.shape[1] - self._size :] = words[:, None].view(np.uint8)[:, : self._size]
 
     def read(self, codes: Bytes) -> dict[str, Doubles]:
-        words = np.ascontiguousarray(codes[:, -8:]).view("<u8")[:, 0] >> 8 * (8 - self._size)
+        words = np.ascontiguousarray(codes[:, -8:]).view("<u8")[:, 0] >> min(8 * (8 - self._size), 63)
         numbers = {}
         for name, field in self._fields.items():
             numbers[name] = field.value(words & (1 << field.bits) - 1)

@@ -11,13 +11,13 @@ from vecpress.arrays import MAX_LENGTH, MIN_LENGTH, Bytes, Floats, unit_rows
 from vecpress.blobs import checked_array
 from vecpress.codecs import specs
 from vecpress.codecs.allocation import allocate, principal_axes, random_basis
-from vecpress.codecs.base import Codec
+from vecpress.codecs.base import Codec, Options
 from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms, anchored_terms
 from vecpress.codecs.side import Field, SideData
 from vecpress.codecs.trellis_tables import BENDS, DISTORTIONS, POLYNOMIALS, STEPS
 from vecpress.errors import InputError
 from vecpress.kernels.matrix import UNIT, Matrix
-from vecpress.kernels.planes import BINARY_DIGITS, GROUP, Grid, coordinates
+from vecpress.kernels.planes import BINARY_DIGITS, GROUP, Grid
 from vecpress.kernels.rotation import Butterflies
 from vecpress.kernels.rows import Anchor, padded
 from vecpress.kernels.trellis import BRANCH_COST, Viterbi, parity_tables, subset_labels
@@ -34,7 +34,7 @@ class Trellis(Codec):
     """Any byte budget. Unfitted it codes a seeded rotation of the vector; fitted, its principal coordinates.
 
     A vector is a component along the mean and a rest. The planes hold the direction of the rest. The side data hold
-    the `miss`, the angle between the rest and its planes; the `lean`, the angle between vector and mean; and the length.
+    the `lean`, which is the angle between vector and mean, and the length where the metric needs it.
     """
 
     name: ClassVar[str] = "trellis"
@@ -43,6 +43,7 @@ class Trellis(Codec):
         "bits": specs.number(0.01, MAX_DEPTH),
         "seed": specs.seed,
     }
+    defaults: ClassVar[Options] = {"bits": 4, "seed": 0}
 
     def _set_up(self) -> None:
         if {"bytes", "bits"} <= self.options.keys():
@@ -52,15 +53,15 @@ class Trellis(Codec):
         )
         if self.code_size > max(self.dim, MIN_BYTES):
             raise InputError(f"trellis takes at most a byte a dimension: bytes={max(self.dim, MIN_BYTES)} or fewer")
-        self._seed = self.options.get("seed", 0)
+        self._seed = self.setting("seed")
         if self.state:
             self._read_state()
             return
         self._mean = np.zeros(self.dim, np.float32)
-        self._depths = allocate(np.ones(padded(self.dim)), self._plane_budget(fitted=False))
+        self._depths = allocate(np.ones(padded(self.dim)), self.code_size - self._length_bytes())
         self._spreads = self._weights = np.ones(len(self._depths) * GROUP, np.float32)
-        error = sum(DISTORTIONS[depth] - 1 for depth in self._depths) * GROUP / padded(self.dim) + 1
-        self._usual = {"miss": _usual_miss(error), "length": (0.0, 1.0)}
+        self._usual = {"length": (0.0, 1.0)}
+        self._gain = 1 / math.sqrt(_kept_share(np.ones(padded(self.dim)), self._depths))
 
     def _read_state(self) -> None:
         groups = len(self.state["depths"])
@@ -68,23 +69,19 @@ class Trellis(Codec):
         self._mean = checked_array(self.state, "mean", np.float32, self.dim)
         self._spreads = checked_array(self.state, "spreads", np.float32, groups * GROUP)
         self._weights = checked_array(self.state, "weights", np.float32, groups * GROUP)
-        usual = checked_array(self.state, "usual", np.float64, 3, 2)
-        self._usual = dict(zip(("miss", "lean", "length"), map(tuple, usual.tolist()), strict=True))
+        usual = checked_array(self.state, "usual", np.float64, 2, 2)
+        self._usual = {"lean": tuple(usual[0]), "length": tuple(usual[1])}
+        self._gain = float(checked_array(self.state, "gain", np.float64, 1)[0])
         checked_array(self.state, "axes", np.int16, self.dim, groups * GROUP)
-        positive = min(self._depths.min(), self._spreads.min(), self._weights.min(), usual[:, 1].min()) > 0
-        if not positive or self._depths.max() > MAX_DEPTH or self._depths.sum() > self._plane_budget(fitted=True):
+        positive = min(self._depths.min(), self._spreads.min(), self._weights.min(), usual[:, 1].min()) > 1e-9
+        if not positive or self._depths.max() > MAX_DEPTH or self._spare_bytes() < (self.metric != "l2"):
             raise ValueError("its bit allocation is impossible")
 
-    def _side_bits(self, fitted: bool) -> dict[str, int]:
-        """Finer codes need finer side data."""
-        fine = self.code_size * 8 > 5 * self.dim
-        bits = {"miss": 8}
-        if fitted and self.metric != "l2":
-            bits = {"miss": 8, "lean": 16} if fine else {"miss": 6, "lean": 10}
-        return bits if self.metric == "cosine" else {**bits, "length": 24 if fine else 16}
+    def _length_bytes(self) -> int:
+        return 0 if self.metric == "cosine" else 3 if self.code_size * 8 > 5 * self.dim else 2
 
-    def _plane_budget(self, fitted: bool) -> int:
-        return self.code_size - sum(self._side_bits(fitted).values()) // 8
+    def _spare_bytes(self) -> int:
+        return self.code_size - self._length_bytes() - int(self._depths.sum())
 
     def _fit(self, sample: Floats, queries: Floats | None) -> Self:
         if self.dim > MAX_FITTED_DIM:
@@ -97,7 +94,14 @@ class Trellis(Codec):
             return self._with_state()
         rows = unit_rows(rest[:, : self.dim] if distinct.all() else rest[distinct, : self.dim])
         axes = principal_axes(rows, None if queries is None else unit_rows(anchor.split(queries)[0][:, : self.dim]))
-        depths = allocate(axes.variances * axes.weights, self._plane_budget(fitted=True))
+        leans, lengths = self._lean_and_length(along[distinct], energy[distinct])
+        importance, budget = axes.variances * axes.weights, self.code_size - self._length_bytes()
+        kept = _kept_share(axes.variances, allocate(importance, budget))
+        if self.metric != "l2":
+            # The lean gets a second byte if rounding it to one would add more to a score's error than a plane removes.
+            rounding = _lean_field(1, *_usual_value(leans)).finest_step / math.tan(np.median(leans))
+            budget -= 1 + (rounding**2 / 12 > 0.03 * (1 - kept) / self.dim)
+        depths = allocate(importance, budget)
         width = len(depths) * GROUP
         directions = np.pad(axes.directions, ((0, 0), (0, GROUP)))[:, :width]
         variances, weights = (np.pad(values, (0, GROUP), "edge")[:width] for values in axes[1:])
@@ -106,15 +110,15 @@ class Trellis(Codec):
             alike = np.flatnonzero(each == depth)
             directions[:, alike] = directions[:, alike] @ random_basis(len(alike), self._seed)
             variances[alike], weights[alike] = variances[alike].mean(), weights[alike].mean()
-        error = 1 - (variances * (1 - np.take(DISTORTIONS, each))).sum() / variances.sum().clip(self.dim)
-        leans, lengths = self._lean_and_length(along[distinct], energy[distinct])
+        agreement = np.mean(np.cos(leans) ** 2 + np.sin(leans) ** 2 * math.sqrt(kept))
         return self._with_state(
             mean=mean,
             axes=np.rint(directions * UNIT).astype(np.int16),
             depths=depths,
             spreads=np.sqrt(variances).astype(np.float32),
             weights=weights.astype(np.float32),
-            usual=np.array([_usual_miss(error), _usual_value(leans), _usual_value(lengths)]),
+            usual=np.array([_usual_value(leans), _usual_value(lengths)]),
+            gain=np.array([1 / agreement]),
         )
 
     def _lean_and_length(self, along: Floats, energy: Floats) -> tuple[Any, Any]:
@@ -125,9 +129,12 @@ class Trellis(Codec):
 
     @cached_property
     def _side(self) -> SideData:
-        ends = {"miss": (0.0, 1.45), "lean": (0.0, math.pi), "length": LOG_LENGTHS}
-        bits = self._side_bits(self.is_fitted)
-        return SideData({name: Field(bits[name], *ends[name], *self._usual[name]) for name in bits})
+        fields = {}
+        if self.is_fitted and self.metric != "l2":
+            fields["lean"] = _lean_field(min(self._spare_bytes(), 2), *self._usual["lean"])
+        if self.metric != "cosine":
+            fields["length"] = Field(8 * self._length_bytes(), *LOG_LENGTHS, *self._usual["length"])
+        return SideData(fields)
 
     @cached_property
     def _anchor(self) -> Anchor:
@@ -157,24 +164,21 @@ class Trellis(Codec):
 
     def _encode(self, vectors: Floats, lengths: Floats, codes: Bytes) -> None:
         rest, along, energy = self._anchor.split(vectors)
-        turned = self._turned(rest)
         codes[:] = 0
-        self._viterbi.encode(turned, codes)
-        found = coordinates(codes, self.linear_form.grid)
-        cosines = np.einsum("ij,ij->i", turned, found, dtype=np.float64)
-        cosines /= np.sqrt(np.einsum("ij,ij->i", found, found, dtype=np.float64) * np.maximum(energy, 1e-37))
-        leans, logs = self._lean_and_length(along, energy)
-        self._side.write(codes, {"miss": np.arccos(np.minimum(cosines, 1)), "lean": leans, "length": logs})
+        self._viterbi.encode(self._turned(rest), codes)
+        leans, lengths = self._lean_and_length(along, energy)
+        self._side.write(codes, {"lean": leans, "length": lengths})
 
     def _row_terms(self, planes: Bytes, found: Floats) -> RowTerms:
-        """The scale makes the coded rest as long, along the true one, as the true one. So scores are unbiased."""
+        """The coded rest gets the true one's length. Outside L2, the gain then makes up for its straying."""
         side = self._side.read(planes)
         rests = np.exp(side["length"]) if "length" in side else np.ones(len(planes))
         offsets = -rests * rests * (self.metric == "l2")
+        if self.metric != "l2":
+            rests *= self._gain
         if "lean" in side:
             rests, offsets = rests * np.abs(np.sin(side["lean"])), rests * np.cos(side["lean"])
-        scales = rests / (np.cos(side["miss"]) * np.sqrt(np.vecdot(found, found)))
-        return RowTerms(scales.astype(np.float32), offsets.astype(np.float32))
+        return RowTerms((rests / np.sqrt(np.vecdot(found, found))).astype(np.float32), offsets.astype(np.float32))
 
     def _query_terms(self, queries: Floats) -> QueryTerms:
         rest, along, energy = self._anchor.split(queries)
@@ -197,10 +201,14 @@ class Trellis(Codec):
         return Matrix(self.state["axes"].T)
 
 
-def _usual_miss(error: float) -> tuple[float, float]:
-    """The usual angle and its spread, where a share `error` of the energy is lost."""
-    angle = math.asin(math.sqrt(min(max(error, 1e-6), 1)))
-    return angle, angle / 8
+def _kept_share(variances: Any, depths: Bytes) -> float:
+    """The share of the energy that planes of these depths keep."""
+    errors = np.take(DISTORTIONS, np.pad(np.repeat(depths, GROUP), (0, len(variances)))[: len(variances)])
+    return float(1 - variances @ errors / variances.sum())
+
+
+def _lean_field(size: int, usual: float, spread: float) -> Field:
+    return Field(8 * size, 0.0, math.pi, usual, spread)
 
 
 def _usual_value(values: Any) -> tuple[float, float]:
