@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from vecpress.store import Store as Store
     from vecpress.store import open as open
     from vecpress.threads import set_threads as set_threads
+    from vecpress.training import train as train
 
 __version__ = "0.1.0"
 
@@ -37,6 +38,7 @@ _HOMES = {
     "Hit": "vecpress.records",
     "Record": "vecpress.records",
     "set_threads": "vecpress.threads",
+    "train": "vecpress.training",
 }
 __all__ = ["VecpressError", *_HOMES]
 

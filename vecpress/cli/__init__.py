@@ -12,6 +12,7 @@ from vecpress.cli.evaluate import evaluate
 from vecpress.cli.info import info
 from vecpress.cli.migrate import migrate, verify
 from vecpress.cli.search import search
+from vecpress.cli.train import train
 from vecpress.errors import VecpressError
 
 BAD_INPUT = 2
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (advise, migrate, verify, search, info):
+for command in (advise, migrate, verify, search, info, train):
     app.command()(command)
 app.command("eval")(evaluate)
 

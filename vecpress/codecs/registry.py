@@ -19,7 +19,8 @@ BUILT_IN = {
     "float16": "vecpress.codecs.floats:Float16",
     "float32": "vecpress.codecs.floats:Float32",
 }
-TRAINED = {"adapted": "vecpress.codecs.adapted:AdaptedCodec"}  # made by `train`, never from a spec
+# Made by `train`, never from a spec.
+TRAINED = {"adapted": "vecpress.codecs.adapted:AdaptedCodec", "shaped": "vecpress.codecs.shaped:ShapedCodec"}
 
 
 def codec(spec: str | Codec, dim: int | None = None, metric: Metric | None = None) -> Codec:

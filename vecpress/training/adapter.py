@@ -1,0 +1,129 @@
+"""Training on vectors alone: a linear adapter in front of the quantizer."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vecpress import codecs
+from vecpress.arrays import Floats, Metric, as_matrix, as_vectors, sample_rows
+from vecpress.codecs import Codec
+from vecpress.codecs.adapted import Adapter, TrainedCodec, as_compared
+from vecpress.errors import InputError
+from vecpress.evaluation import exact_scores
+from vecpress.training.labels import Qrels
+from vecpress.training.loop import Checkpoint, Schedule, Training, optimize
+from vecpress.training.regression import adapted_codec, best_quantizer
+from vecpress.training.tasks import LabelledTask, UnlabelledTask
+from vecpress.training.through import TEMPERATURE, as_array, quantized_scores, torch, with_values
+
+MAX_DIM = 8192  # the learned maps are square
+FIT_ROWS = 16_384
+# With labels and without. The rate is for one dimension, and falls with the root of their number.
+LEARNING_RATES = {True: 0.04, False: 0.03}
+DECAYS = {True: 0.01, False: 0.001}
+
+
+def train_adapter(
+    codec: Codec | str,
+    documents: ArrayLike,
+    queries: ArrayLike | None = None,
+    qrels: Qrels | None = None,
+    *,
+    metric: Metric | None = None,
+    steps: int = 300,
+    checkpoints: int = 6,
+    learning_rate: float | None = None,
+    seed: int = 0,
+    resume_file: str | Path | None = None,
+    on_checkpoint: Callable[[Checkpoint], object] | None = None,
+) -> Training:
+    """What `vecpress.train` does, with the validation figures. docs/training.md describes the options."""
+    documents = as_matrix(documents, name="documents")
+    if not len(documents):
+        raise InputError("cannot train on no documents")
+    codec = codecs.codec(codec, documents.shape[1], metric)
+    if isinstance(codec, TrainedCodec):
+        raise InputError(f"the codec is trained already: start from {codec.base.spec!r}")
+    if codec.dim > MAX_DIM:
+        raise InputError(f"training takes up to {MAX_DIM:,} dimensions, not {codec.dim:,}")
+    labelled = qrels is not None
+    if learning_rate is None:
+        learning_rate = LEARNING_RATES[labelled] / math.sqrt(codec.dim)
+    schedule = Schedule(steps, checkpoints, learning_rate, DECAYS[labelled], seed)
+
+    documents = as_compared(as_vectors(documents, codec.dim, codec.metric, name="documents"), codec.metric)
+    inputs: list[bytes | memoryview] = [codec.to_bytes(), documents.data]
+    if queries is not None:
+        queries = as_compared(as_vectors(queries, codec.dim, codec.metric, name="queries"), codec.metric)
+        inputs.append(queries.data)
+    task: LabelledTask | UnlabelledTask
+    if qrels is None:
+        task = UnlabelledTask(documents, queries, codec.metric, seed)
+    elif queries is None:
+        raise InputError("qrels name rows of the queries, but no queries were given")
+    else:
+        task = LabelledTask(documents, queries, qrels, codec.metric, seed)
+        inputs.append(task.labels.to_bytes())
+
+    training = optimize(AdapterLearner(codec, task), schedule, inputs, resume_file, on_checkpoint)
+    if resume_file is not None:
+        Path(resume_file).unlink()
+    return training
+
+
+class AdapterLearner:
+    """One adapter serves documents and queries. The quantizer is fitted to its output again at each checkpoint."""
+
+    def __init__(self, codec: Codec, task: LabelledTask | UnlabelledTask) -> None:
+        self.codec, self.task, self.measure = codec, task, task.measure
+        self.quantizer = codec
+        self._sample = sample_rows(task.documents, FIT_ROWS)
+        self._centre = self._sample.mean(axis=0, dtype=np.float64).astype(np.float32)
+        # Scores differ by about the variance, whatever the vectors' scale and however far off centre they lie.
+        variance = float(self._sample.var(axis=0, dtype=np.float64).sum())
+        if not variance:
+            raise InputError("cannot train on documents that are all alike")
+        self._temperature = TEMPERATURE * variance * (2 if codec.metric == "l2" else 1)
+        self._bias_unit = math.sqrt(variance)
+        self._matrix = torch.zeros(codec.dim, codec.dim, requires_grad=True)
+        self._bias = torch.zeros(codec.dim, requires_grad=True)
+        self.parameters: Sequence[torch.Tensor] = [self._matrix, self._bias]
+
+    def untrained(self) -> tuple[Codec, Floats]:
+        candidates = dict.fromkeys(c for c in (self.codec, self.codec.fit(self.task.documents)) if c.is_ready)
+        return max(((codec, self.task.validate(codec)) for codec in candidates), key=lambda pair: pair[1].mean())
+
+    def forward(self, vectors: Floats) -> torch.Tensor:
+        """The stored adapter's output [n, dim], with a gradient. Under cosine `vectors` have length 1."""
+        smooth = (
+            torch.tensor(vectors) + torch.tensor(vectors - self._centre) @ self._matrix + self._bias * self._bias_unit
+        )
+        if self.codec.metric == "cosine":
+            smooth = torch.nn.functional.normalize(smooth)
+        return with_values(self._adapter()(vectors), smooth)
+
+    def loss(self, random: np.random.Generator) -> torch.Tensor:
+        queries, documents, shares = self.task.batch(random)
+        if shares is None:
+            targets = torch.tensor(exact_scores(queries, documents, self.codec.metric) / self._temperature).softmax(1)
+        else:
+            targets = torch.tensor(shares)
+        adapted = self.forward(np.vstack([queries, documents]))
+        scores = quantized_scores(self.quantizer, adapted[: len(queries)], adapted[len(queries) :])
+        return torch.nn.functional.cross_entropy(scores / self._temperature, targets)
+
+    def checkpoint(self) -> tuple[Codec, Floats]:
+        if not self._matrix.any():  # before the first step, a learned decoder may be a gain by itself
+            codec = self.quantizer = best_quantizer(self.codec, self._sample)
+        else:
+            adapter = self._adapter()
+            self.quantizer = best_quantizer(self.codec, adapter(self._sample))
+            codec = adapted_codec(adapter, self.quantizer, self._sample)
+        return codec, self.task.validate(codec)
+
+    def _adapter(self) -> Adapter:
+        weights = np.vstack([as_array(self._matrix), as_array(self._bias) * self._bias_unit])
+        return Adapter(self.codec.metric, self._centre, weights)

@@ -1,0 +1,100 @@
+"""Relevance labels: checked, split into training and validation, and drawn in batches."""
+
+import json
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from pathlib import Path
+
+import numpy as np
+
+from vecpress.arrays import Floats, Ints, sample_rows
+from vecpress.errors import InputError
+from vecpress.evaluation import ndcg_by_query, top_k
+
+Qrels = Mapping[int, Mapping[int, float]]  # {query row: {document row: gain}}
+
+K = 10  # validation measures the top ten
+MIN_VALIDATION, MAX_VALIDATION = 10, 1000  # queries
+VALIDATION_SHARE = 0.2
+GAIN_LEVELS = 100  # trec_eval takes whole gains, so they are counted in hundredths of the largest
+
+
+def read_qrels(path: Path) -> Qrels:
+    """Labels from JSON, whose keys are row numbers written as text."""
+    try:
+        found = json.loads(path.read_bytes())
+        return {int(query): {int(row): gain for row, gain in gains.items()} for query, gains in found.items()}
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f'{path} is not JSON of the form {{"query row": {{"document row": gain}}}}: {error}'
+        ) from error
+
+
+def split_queries(count: int, seed: int, name: str) -> tuple[Ints, Ints]:
+    """The positions, of `count` queries, to train on and to validate on."""
+    if count < 2 * MIN_VALIDATION:
+        raise InputError(
+            f"too few {name} to validate on: training needs at least {2 * MIN_VALIDATION}, and there are {count}"
+        )
+    held_out = min(max(round(count * VALIDATION_SHARE), MIN_VALIDATION), MAX_VALIDATION)
+    order = np.random.default_rng(seed).permutation(count)
+    return order[held_out:], order[:held_out]
+
+
+class Labels:
+    """The queries that have a relevant document. No query is both trained and validated on."""
+
+    def __init__(self, qrels: Qrels, n_queries: int, n_documents: int, distractors: int, seed: int) -> None:
+        self._gains = _positive_gains(qrels, n_queries, n_documents)
+        rows = np.array(sorted(self._gains), np.int64)
+        parts = split_queries(len(rows), seed, "queries with a relevant document")
+        self.training_queries, self.validation_queries = (rows[part] for part in parts)
+        relevant = [row for query in self.validation_queries for row in self._gains[query]]
+        self.validation_documents = np.union1d(relevant, sample_rows(np.arange(n_documents), distractors, seed))
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self._gains, sort_keys=True).encode()
+
+    def draw_relevant(self, queries: Ints, random: np.random.Generator) -> Ints:
+        """One relevant document [q] for each of `queries` [q]."""
+        return np.array([random.choice(list(self._gains[query])) for query in queries])
+
+    def targets(self, queries: Ints, documents: Ints) -> Floats:
+        """Each query's gains over `documents`, as shares [q, n]. Every query must have a relevant one there."""
+        columns = {row: column for column, row in enumerate(documents.tolist())}
+        gains = np.zeros((len(queries), len(documents)), np.float32)
+        for position, query in enumerate(queries):
+            for row in self._gains[query].keys() & columns.keys():
+                gains[position, columns[row]] = self._gains[query][row]
+        return np.asarray(gains / gains.sum(axis=1, keepdims=True))
+
+    def ndcg(self, scores: Floats) -> Floats:
+        """nDCG@10 [q] of `scores` [validation queries, validation documents]."""
+        qrels = {position: self._gains[query] for position, query in enumerate(self.validation_queries)}
+        measured = ndcg_by_query(self.validation_documents[top_k(scores, K)[1]], qrels, K)
+        return np.array([measured[position] for position in qrels], np.float32)
+
+
+def _positive_gains(qrels: Qrels, n_queries: int, n_documents: int) -> dict[int, dict[int, int]]:
+    if not isinstance(qrels, Mapping) or not all(isinstance(gains, Mapping) for gains in qrels.values()):
+        raise InputError("qrels must have the form {query row: {document row: gain}}")
+    found: dict[int, dict[int, float]] = {}
+    for query, gains in qrels.items():
+        _check_row(query, n_queries, "query")
+        for row, gain in gains.items():
+            _check_row(row, n_documents, "document")
+            if not isinstance(gain, Real) or not math.isfinite(gain):
+                raise InputError(f"the gain of document {row} for query {query} must be a number, not {gain!r}")
+            if gain > 0:
+                found.setdefault(int(query), {})[int(row)] = float(gain)
+    largest = max((max(gains.values()) for gains in found.values()), default=1)
+    return {
+        query: {row: math.ceil(gains[row] / largest * GAIN_LEVELS) for row in sorted(gains)}
+        for query, gains in found.items()
+    }
+
+
+def _check_row(row: object, count: int, kind: str) -> None:
+    if not isinstance(row, Integral) or not 0 <= int(row) < count:
+        raise InputError(f"qrels name the unknown {kind} row {row!r}: rows are whole numbers from 0 to {count - 1}")

@@ -1,0 +1,52 @@
+"""A codec inside a torch graph. The values are the real codec's, and the gradient passes straight through."""
+
+import numpy as np
+
+from vecpress.arrays import Floats
+from vecpress.codecs import Codec
+from vecpress.codecs.clark import ClarkHash
+from vecpress.codecs.scalar import ScalarCodec
+from vecpress.extras import requires_extra
+
+with requires_extra("train"):
+    import torch as torch  # the other modules take it from here, so that its absence is explained once
+    from torch.nn.functional import normalize
+
+TEMPERATURE = 0.05  # of the ranking losses, for unit vectors that spread evenly around the origin
+
+
+def as_array(tensor: torch.Tensor) -> Floats:
+    return np.asarray(tensor.detach().float().cpu().numpy())
+
+
+def with_values(values: Floats, gradient_of: torch.Tensor) -> torch.Tensor:
+    """Exactly `values`, with the gradient of another tensor of the same shape."""
+    return torch.tensor(values, device=gradient_of.device) + (gradient_of - gradient_of.detach())
+
+
+def quantize(codec: Codec, vectors: torch.Tensor) -> torch.Tensor:
+    """`codec.decode(codec.encode(vectors))` [n, dim], with the gradient that it would have without rounding."""
+    smooth = normalize(vectors) if codec.metric == "cosine" else vectors
+    if isinstance(codec, ClarkHash):
+        projection = torch.tensor(codec.projection, device=vectors.device)
+        smooth = smooth @ projection @ projection.T / codec.m
+    return with_values(codec.decode(codec.encode(as_array(vectors))), smooth)
+
+
+def quantized_scores(codec: Codec, queries: torch.Tensor, documents: torch.Tensor) -> torch.Tensor:
+    """The scores [q, n] of `queries` [q, dim] against the codes of `documents` [n, dim].
+
+    They are the codec's, less its constant correction for shrinkage under cosine.
+    """
+    if isinstance(codec, ScalarCodec) and codec.quantizes_queries:
+        queries = quantize(codec, queries)
+    decoded, is_sketch = quantize(codec, documents), isinstance(codec, ClarkHash)
+    if codec.metric == "dot":
+        return queries @ decoded.T
+    if codec.metric == "cosine":
+        return normalize(queries) @ (decoded if is_sketch else normalize(decoded)).T
+    if is_sketch:  # its codes carry the length apart
+        return 2 * queries @ decoded.T - queries.square().sum(1, keepdim=True) - documents.square().sum(1)
+    centre = queries.detach().mean(0)  # so that a far origin costs no digits
+    queries, decoded = queries - centre, decoded - centre
+    return 2 * queries @ decoded.T - queries.square().sum(1, keepdim=True) - decoded.square().sum(1)
