@@ -23,12 +23,12 @@ MIN_SAMPLE = 256  # fewer rows say too little about the axes, and the route keep
 MAX_SAMPLE = 16_384
 MAX_FITTED_DIM = 8192  # the axes come from a dense matrix
 MIN_EXPECTED_ROWS = 100_000  # a smaller store may grow, and loses few bytes to a wider route
-WIDTH_STEP = 16
+MIN_WIDTH, WIDTH_STEP = 96, 16  # a narrower route suits the sample, but not queries that are unlike it
 TOP = 10  # a route is judged on finding the top ten
 COVERAGE = 0.99  # the share of them that its candidates must hold
-CANDIDATE_BUDGET = 128  # the narrowest route that needs no more than this at the expected row count is chosen
+CANDIDATE_BUDGET = 105  # the narrowest route that needs no more than this at the expected row count is chosen
 MAX_OVERFETCH = 200
-TRIAL_ROWS, TRIAL_QUERIES = 2048, 512
+TRIAL_ROWS, TRIAL_QUERIES = 2048, 1024
 # Real queries are not documents. Trial queries are, so they are pushed aside by this share of their length.
 QUERY_STRAY = 0.35
 # A query and its neighbours share about a quarter of what the axes leave out; see `PrincipalRoute.of_queries`.
@@ -67,7 +67,7 @@ class Route:
     def candidates(self, k: int, rows: int) -> int:
         """How many candidates hold the best `k` of `rows` stored rows."""
         top = max(k, TOP)
-        overfetch = min(max(rows / top, 1) ** self.growth, MAX_OVERFETCH)
+        overfetch = min(math.pow(max(rows / top, 1), self.growth), MAX_OVERFETCH)
         return max(math.ceil(top * overfetch), k + self.spare_candidates)
 
     def to_bytes(self) -> bytes:
@@ -90,7 +90,7 @@ class SketchRoute(Route):
 
     @property
     def width(self) -> int:
-        return self.codec.m
+        return int(self.codec.m)
 
     @property
     def space(self) -> Space:
@@ -163,7 +163,7 @@ def choose_route(
 ) -> Route:
     """The route for a new store: Clark Hash's sketch, or else the narrowest that `sample` shows to be enough.
 
-    It is chosen for `expected_rows`, the sample's size or 100,000 rows, whichever is most. `width` overrides the choice.
+    It is chosen for `expected_rows`, the sample's size or 100,000 rows, whichever is most. `width` overrides that.
     """
     unfitted = SketchRoute(codec) if isinstance(codec, ClarkHash) else Route(codec)
     if width == unfitted.width or (width is None and isinstance(unfitted, SketchRoute)):
@@ -181,7 +181,7 @@ def choose_route(
     trial = _Trial(codec, as_vectors(sample_rows(sample, MAX_SAMPLE), codec.dim, codec.metric, name="sample"))
     if width is None:
         rows = max(expected_rows or 0, len(sample), MIN_EXPECTED_ROWS)
-        widths = [*range(2 * WIDTH_STEP, codec.dim, WIDTH_STEP), codec.dim] if codec.dim > 2 * WIDTH_STEP else []
+        widths = [*range(MIN_WIDTH, codec.dim, WIDTH_STEP), codec.dim] if codec.dim > 2 * WIDTH_STEP else []
         enough = bisect_left(widths, True, key=lambda w: trial.run(w).candidates(TOP, rows) <= CANDIDATE_BUDGET)
         if enough == len(widths):
             return unfitted
@@ -225,8 +225,8 @@ class _Trial:
         self._axes = _principal_axes(_as_compared(codec, self._fitted_to))
         near = self._rows[:TRIAL_QUERIES]
         stray = unit_rows(random.standard_normal(near.shape, np.float32))
-        lengths = np.linalg.norm(near - near.mean(axis=0) * (codec.metric == "l2"), axis=1, keepdims=True)
-        self._queries = near + QUERY_STRAY * lengths * stray
+        spread = np.linalg.norm(near - near.mean(axis=0), axis=1).mean()
+        self._queries = near + QUERY_STRAY * np.minimum(np.linalg.norm(near, axis=1), 3 * spread)[:, None] * stray
         exact = Route(codec)
         scores = _scores(exact.of_queries(self._queries), exact.of_rows(self._rows), exact.space)
         self._top = np.argpartition(-scores, TOP, axis=1)[:, :TOP]

@@ -13,9 +13,10 @@ from vecpress.adapters.chroma.fields import Fields, Ids, TextIds, to_content, to
 from vecpress.adapters.chroma.filters import ChromaDialect
 from vecpress.adapters.chroma.layouts import InEmbedding, InMetadata, Layout, PlainLayout, keeps_embeddings
 from vecpress.adapters.chroma.records import Records
+from vecpress.adapters.chroma.sizes import RECORDS_A_WRITE
 from vecpress.adapters.chroma.state import get_or_create, load_state, save_state
 from vecpress.adapters.database.adapter import DatabaseAdapter, Found, Survey
-from vecpress.adapters.database.batches import by_count, by_size
+from vecpress.adapters.database.batches import JSON_BYTES_A_NUMBER, by_count, by_size
 from vecpress.adapters.database.dialect import Dialect, Native, NoDialect
 from vecpress.adapters.database.folders import allocated_bytes
 from vecpress.adapters.database.note import NOTE_KEY, PLAIN, Note, digest_of
@@ -30,8 +31,6 @@ LAYOUTS: Mapping[str, type[Layout]] = {"embedding": InEmbedding, "metadata": InM
 SPACES: dict[Metric, str] = {"cosine": "cosine", "dot": "ip", "l2": "l2"}
 METRICS = {space: metric for metric, space in SPACES.items()}
 CONTENT = ["documents", "metadatas"]
-RECORDS_A_WRITE = 2000  # Chroma's file keeps the room that its largest batch took
-JSON_BYTES_A_NUMBER = 24
 _NAME = re.compile(r"(?!.*\.\.)[a-zA-Z0-9][a-zA-Z0-9._-]{1,510}[a-zA-Z0-9]")
 
 

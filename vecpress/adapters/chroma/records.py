@@ -70,7 +70,9 @@ class Records:
 
     def get(self, ids: list[str], columns: list[str]) -> Answer:
         """Those of the distinct `ids` that exist, in any order."""
-        parts: list[Answer] = [self._call("get", ids=ids[batch], include=columns) for batch in by_count(len(ids), self.batch_limit)]
+        parts: list[Answer] = [
+            self._call("get", ids=ids[batch], include=columns) for batch in by_count(len(ids), self.batch_limit)
+        ]
         if len(parts) == 1:
             return parts[0]
         return {column: list(chain.from_iterable(part[column] for part in parts)) for column in ("ids", *columns)}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 MAX_REQUEST_BYTES = 16 * 2**20  # Qdrant's server stops at 32 MB and Chroma's at 40
+JSON_BYTES_A_NUMBER = 24
 
 
 def by_count(total: int, most: int) -> list[slice]:

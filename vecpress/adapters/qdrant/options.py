@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from vecpress.adapters.qdrant.sizes import BYTES_A_NUMBER
+from vecpress.adapters.qdrant.sizes import BYTES_A_NUMBER, DEFAULT_THRESHOLD_KB
 from vecpress.adapters.qdrant.transport import Settings, VectorSpec, as_data
 from vecpress.errors import InputError
 
@@ -19,7 +19,6 @@ SETTINGS = (  # the arguments of qdrant-client's `create_collection` that are pa
     "strict_mode_config",
 )
 SCHEMAS = ("keyword", "integer", "float", "bool", "datetime", "uuid", "text", "geo")
-DEFAULT_THRESHOLD_KB = 10_000  # of vectors: Qdrant builds no graph for less, and scans when a filter leaves less
 MIN_THRESHOLD_KB = 10
 
 

@@ -8,13 +8,12 @@ from uuid import UUID
 
 import orjson
 
-from vecpress.adapters.database.batches import by_size
+from vecpress.adapters.database.batches import JSON_BYTES_A_NUMBER, by_size
 from vecpress.adapters.database.dialect import Native
 from vecpress.adapters.database.failures import Failures
 from vecpress.adapters.database.note import Note
 
 POINTS_A_REQUEST = 1024
-JSON_BYTES_A_NUMBER = 24
 
 PointId = int | str
 Payload = dict[str, Any]

@@ -1,0 +1,197 @@
+"""Compressed collections in Qdrant and Chroma against the same databases holding float32."""
+
+import sqlite3
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import chromadb
+import numpy as np
+import qdrant_edge as edge
+
+import vecpress
+from benchmarks import harness
+from vecpress.adapters.database.folders import allocated_bytes
+from vecpress.evaluation.recall import GroundTruth
+
+K, QUERIES, TIMED_QUERIES, ROUNDS, BATCH = 10, 1000, 200, 7, 2000
+SETS = {"minilm": "MiniLM", "e5": "e5", "bge": "bge-large"}
+LEAST_DISK = {  # the settings with which codes="vector" takes no more disk than turbo4
+    "minilm": {"codec": "trellis:bytes=136", "route_width": 48},
+    "e5": {"codec": "trellis:bytes=112", "route_width": 64},
+    "bge": {"codec": "trellis:bytes=256", "route_width": 64},
+}
+
+
+class Contestant(NamedTuple):
+    name: str
+    search: Callable[[np.ndarray], list[int]]  # the ids, with text and metadata fetched too
+    load_seconds: float
+    ram: int
+    disk: int
+    shape: str = ""
+
+
+def qdrant_bytes(shard: Path) -> tuple[int, int]:
+    """In RAM are the searched vectors, their graph and the ids. Payloads and unsearched vectors stay on disk."""
+    cold = [*shard.glob("segments/*/payload_storage"), *shard.glob("segments/*/vector_storage-code-*")]
+    disk = allocated_bytes(shard) - allocated_bytes(shard / "wal")
+    return disk - sum(map(allocated_bytes, cold)), disk
+
+
+def chroma_bytes(folder: Path) -> tuple[int, int]:
+    """In RAM are the graph's files. The write-ahead log is a table in SQLite, and the pages that it has freed."""
+    with closing(sqlite3.connect(folder / "chroma.sqlite3")) as database:
+        [(log,)] = database.execute(
+            "SELECT (SELECT sum(pgsize) FROM dbstat WHERE name = 'embeddings_queue') + freelist_count * page_size "
+            "FROM pragma_freelist_count, pragma_page_size"
+        )
+    return sum(allocated_bytes(path) for path in folder.iterdir() if path.is_dir()), allocated_bytes(folder) - log
+
+
+def batches(count: int) -> Iterator[range]:
+    return (range(start, min(start + BATCH, count)) for start in range(0, count, BATCH))
+
+
+def plain_qdrant(stack: ExitStack, folder: Path, documents: np.ndarray, datatype: str = "Float32") -> Contestant:
+    """The engine called directly, with its defaults but for a graph at any size."""
+    folder.mkdir()
+    start = time.perf_counter()
+    stored = getattr(edge.VectorStorageDatatype, datatype)
+    vectors = edge.EdgeVectorParams(documents.shape[1], edge.Distance.Cosine, datatype=stored)
+    config = edge.EdgeConfig(vectors, optimizers=edge.EdgeOptimizersConfig(indexing_threshold=100))
+    shard = stack.enter_context(closing(edge.EdgeShard.create(str(folder), config)))
+    for rows in batches(len(documents)):
+        shard.update(edge.UpdateOperation.upsert_points([edge.Point(row, documents[row].tolist()) for row in rows]))
+    shard.optimize()
+    shard.flush()
+    seconds = time.perf_counter() - start
+
+    def search(query: np.ndarray) -> list[int]:
+        request = edge.QueryRequest(K, query=edge.Query.Nearest(query.tolist()), with_payload=True)
+        return [(point.id, point.score, point.payload)[0] for point in shard.query(request)]
+
+    return Contestant(f"Qdrant, {datatype.lower()}", search, seconds, *qdrant_bytes(folder))
+
+
+def plain_chroma(stack: ExitStack, folder: Path, documents: np.ndarray) -> Contestant:
+    start = time.perf_counter()
+    client = stack.enter_context(chromadb.PersistentClient(folder))
+    collection = client.create_collection("docs", configuration={"hnsw": {"space": "cosine"}}, embedding_function=None)
+    for rows in batches(len(documents)):
+        collection.upsert(list(map(str, rows)), documents[rows.start : rows.stop])
+    seconds = time.perf_counter() - start
+
+    def search(query: np.ndarray) -> list[int]:
+        return list(map(int, collection.query(query[None], n_results=K)["ids"][0]))
+
+    return Contestant("Chroma, float32", search, seconds, *chroma_bytes(folder))
+
+
+def compressed(stack: ExitStack, folder: Path, documents: np.ndarray, kind: str, **options: Any) -> Contestant:
+    """The load time includes the fit."""
+    if kind == "qdrant":
+        options["optimizers_config"] = {"indexing_threshold": 10}
+    start = time.perf_counter()
+    store = stack.enter_context(vecpress.open(f"{kind}:{folder}#docs", **{"sample": documents, **options}))
+    for rows in batches(len(documents)):
+        store.upsert(rows, documents[rows.start : rows.stop])
+    store.optimize()
+    seconds, info = time.perf_counter() - start, store.info()
+    return Contestant(
+        f"{kind.title()}, vecpress" + (f", {info['codes']}" if kind == "qdrant" else ""),
+        lambda query: [hit.id for hit in store.search(query, K)],
+        seconds,
+        *(qdrant_bytes(folder / "docs") if kind == "qdrant" else chroma_bytes(folder)),
+        f"{info['code_size']} / {info['route_width']} / {info['candidates']}",
+    )
+
+
+def query_seconds(contestants: list[Contestant], queries: np.ndarray) -> list[float]:
+    """Each one's median time for one query, in its best round. They take turns."""
+
+    def median(contestant: Contestant) -> float:
+        marks = [time.perf_counter()]
+        marks += [(contestant.search(query), time.perf_counter())[1] for query in queries[:TIMED_QUERIES]]
+        return statistics.median(np.diff(marks))
+
+    return np.min([list(map(median, contestants)) for _ in range(ROUNDS)], axis=0).tolist()
+
+
+def compare(makers: list[Callable[..., Contestant]], truth: GroundTruth) -> list[list[str]]:
+    """A row of the table for each. The first is the plain store, and the others' figures are also given against it."""
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        contestants = [make(stack, Path(scratch, str(n)), truth.documents) for n, make in enumerate(makers)]
+        recalls = [truth.recall(list(map(each.search, truth.queries))) for each in contestants]
+        times = query_seconds(contestants, truth.queries)
+    plain, count = contestants[0], len(truth.documents)
+    return [
+        [
+            each.name,
+            each.shape,
+            f"{each.disk / count:,.0f} ({each.disk / plain.disk:.1%})",
+            f"{each.ram / count:,.0f} ({each.ram / plain.ram:.1%})",
+            f"{recall:.3f}",
+            f"{seconds * 1000:.2f} ({seconds / times[0]:.2f}x)",
+            f"{each.load_seconds:.1f} ({each.load_seconds / plain.load_seconds:.2f}x)",
+        ]
+        for each, recall, seconds in zip(contestants, recalls, times, strict=True)
+    ]
+
+
+def truth_of(data: Path, name: str) -> GroundTruth:
+    documents, queries = harness.load(data, name)
+    if name == "minilm":  # all 100,000 rows but the queries
+        documents = np.vstack([documents, queries[QUERIES:]])
+    return GroundTruth(documents, queries[:QUERIES], K)
+
+
+def against_plain(data: Path, kind: str, name: str, publish: bool) -> None:
+    makers: list[Callable[..., Contestant]] = [plain_chroma, partial(compressed, kind="chroma")]
+    if kind == "qdrant":
+        makers = [
+            plain_qdrant,
+            partial(compressed, kind="qdrant"),
+            partial(plain_qdrant, datatype="Turbo4"),
+            partial(compressed, kind="qdrant", codes="vector", **LEAST_DISK[name]),
+        ]
+    header = ["Store", "Code bytes / route / candidates", "Disk", "RAM", "Recall@10", "Query, ms", "Load, s"]
+    harness.report("databases", f"{kind}-{name}", header, compare(makers, truth_of(data, name)), publish)
+
+
+def little_known(data: Path, kind: str, publish: bool) -> None:
+    """Stores that were made from a fiftieth of their rows, or from none."""
+    rows = []
+    for name, sampled in ("minilm", True), ("e5", True), ("e5", False):
+        truth = truth_of(data, name)
+        sample = truth.documents[: len(truth.documents) // 50] if sampled else None
+        with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+            store = compressed(stack, Path(scratch), truth.documents, kind, sample=sample)
+            recall = truth.recall(list(map(store.search, truth.queries)))
+        count, seen = len(truth.documents), "none" if sample is None else f"{len(sample):,}"
+        rows.append([SETS[name], f"{count:,}", seen, store.shape, f"{store.disk / count:,.0f}", f"{recall:.3f}"])
+    header = ["Set", "Rows", "Sample", "Code bytes / route / candidates", "Disk", "Recall@10"]
+    harness.report("databases", f"{kind}-growth", header, rows, publish)
+
+
+def main() -> None:
+    tables = [f"{kind}-{part}" for kind in ("qdrant", "chroma") for part in (*SETS, "growth")]
+    parser = harness.command_line(__doc__)
+    parser.add_argument("--only", nargs="+", choices=tables, default=tables, help="the tables to measure")
+    arguments = parser.parse_args()
+    warm = vecpress.codec("trellis", 64).fit(np.random.default_rng(0).standard_normal((300, 64)))
+    warm.score_candidates(np.ones(64), warm.encode(np.ones(64))[None])  # so that no store is timed loading kernels
+    for kind, part in (table.split("-") for table in arguments.only):
+        if part == "growth":
+            little_known(arguments.data, kind, arguments.publish)
+        else:
+            against_plain(arguments.data, kind, part, arguments.publish)
+
+
+if __name__ == "__main__":
+    main()
