@@ -22,7 +22,7 @@ class Affine:
         self._matrix, self._bias = Matrix.of(weights[:-1]), weights[-1]
 
     def __call__(self, vectors: Floats) -> Floats:
-        return self._matrix.apply(vectors) + self._bias
+        return np.asarray(self._matrix.apply(vectors) + self._bias)
 
 
 class Adapter:
