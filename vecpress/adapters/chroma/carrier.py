@@ -38,8 +38,8 @@ class Carrier:
         return embeddings
 
     def unpack(self, embeddings: Floats) -> tuple[Bytes, Mask]:
-        """The codes [n, code_size], and which records have a vector."""
-        carried = np.asarray(embeddings, "<f4").reshape(-1, self.width).view(np.uint8).take(self._places, axis=1)
+        """The codes [n, code_size] in `embeddings` [n, width], and which records have a vector."""
+        carried = embeddings.view(np.uint8).take(self._places, axis=1)
         return carried[:, 1:], carried[:, 0] == 1
 
     def queries(self, routes: Floats) -> Floats:

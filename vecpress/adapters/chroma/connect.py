@@ -1,7 +1,6 @@
 """From a location, or the user's client, to a connection."""
 
 import os
-import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -25,6 +24,7 @@ with requires_extra("chroma"):
 
 API_KEY_VARIABLE, TENANT_VARIABLE, DATABASE_VARIABLE = "CHROMA_API_KEY", "CHROMA_TENANT", "CHROMA_DATABASE"
 DATABASE_FILE = "chroma.sqlite3"
+STAMP_SIZES = 4096
 
 
 class Connection:
@@ -121,9 +121,8 @@ class FolderConnection(Connection):
                         "folder. Close every store in that folder and open it again, or share it through `chroma run`"
                     )
                 if writes:
-                    Path(f"{path}.new").write_bytes(fresh := secrets.token_bytes(8))
-                    Path(f"{path}.new").replace(path)
-                    engine.stamps[path] = fresh
+                    Path(path).write_bytes(bytes((stamp[0] + 1) % STAMP_SIZES))
+                    engine.stamps[path] = _stamp(path)
             yield
 
     def close(self) -> None:
@@ -144,19 +143,20 @@ class _Engine:
         )
         settings = next(same, None)
         self.client = chromadb.PersistentClient(settings.persist_directory if settings else folder, settings)
-        self.stamps: dict[str, bytes] = {}  # the last that this process saw or left, by path
+        self.stamps: dict[str, tuple[int, int]] = {}  # the last that this process saw or left, by path
         self.stamping = threading.Lock()
 
     def close(self) -> None:
         self.client.close()  # type: ignore[attr-defined]
 
 
-def _stamp(path: str) -> bytes:
+def _stamp(path: str) -> tuple[int, int]:
+    """A file's size and time. The size changes too, as a file system's clock can be coarse."""
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (this is on every search's way)
-            return file.read()
+        status = os.stat(path)  # noqa: PTH116 (this is on every search's way)
     except FileNotFoundError:
-        return b""
+        return 0, 0
+    return status.st_size, status.st_mtime_ns
 
 
 def connect(location: Location) -> Connection:

@@ -11,6 +11,7 @@ import numpy as np
 from vecpress.adapters.chroma.carrier import Carrier
 from vecpress.adapters.chroma.connect import ClientAPI
 from vecpress.adapters.chroma.fields import CODE, Fields
+from vecpress.adapters.database.batches import from_lists
 from vecpress.adapters.database.plain import as_floats
 from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Rows
@@ -49,8 +50,8 @@ class InEmbedding(Layout):
             _with_placeholders(routes, rows.has_vector, self._route.bounded), rows.codes, rows.has_vector
         )
 
-    def unpack(self, column: Floats) -> tuple[Bytes, Mask]:
-        return self._carrier.unpack(column)
+    def unpack(self, column: Any) -> tuple[Bytes, Mask]:
+        return self._carrier.unpack(from_lists(column, self._carrier.width))
 
     def queries(self, routes: Floats) -> Floats:
         return self._carrier.queries(routes)
@@ -83,8 +84,8 @@ class PlainLayout(Layout):
             raise UnsupportedError(f"a plain Chroma collection needs a vector for every record, and id {id!r} has none")
         return as_floats(rows.codes)
 
-    def unpack(self, column: Floats) -> tuple[Bytes, Mask]:
-        codes = np.ascontiguousarray(column, "<f4").reshape(-1, self._route.width).view(np.uint8)
+    def unpack(self, column: Any) -> tuple[Bytes, Mask]:
+        codes = from_lists(column, self._route.width).view(np.uint8)
         return codes, np.ones(len(codes), bool)
 
 

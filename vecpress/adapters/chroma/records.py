@@ -90,7 +90,18 @@ class Records:
         return int(self._call("count")) if where is None else sum(map(len, self._ids(where, 0)))
 
     def query(self, embeddings: Floats, count: int, where: Native | None, columns: list[str]) -> list[Answer]:
-        answer = self._call("query", query_embeddings=embeddings, n_results=count, where=where, include=columns)
+        """One answer a query. The collection's own method would spend a fifth of the time on an array a candidate."""
+        collection = self._collection
+        with self._connection.using(self._id, writes=False):
+            answer = collection._client._query(
+                collection_id=collection.id,
+                query_embeddings=list(embeddings),
+                n_results=count,
+                where=where,
+                include=columns,
+                tenant=collection.tenant,
+                database=collection.database,
+            )
         return [{column: answer[column][row] for column in ("ids", *columns)} for row in range(len(embeddings))]
 
     def _ids(self, where: Native | None, start: int) -> Iterator[list[str]]:

@@ -1,13 +1,13 @@
 """Where a store's routes and codes lie in a Qdrant collection."""
 
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import compress, starmap
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from vecpress.adapters.database.batches import from_lists
 from vecpress.adapters.database.note import Note
 from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Rows
@@ -135,10 +135,4 @@ class InVector(_Routed):
             vectors[self.with_code[0]] = code
 
     def as_codes(self, stored: list[list[float]]) -> Bytes:
-        return as_matrix(stored, self.code_size).astype(np.uint8)
-
-
-def as_matrix(rows: list[list[float]], width: int) -> Floats:
-    """[n, width]. Packing is several times faster than `np.array`."""
-    packed = b"".join(starmap(struct.Struct(f"{width}d").pack, rows))
-    return np.frombuffer(packed).reshape(len(rows), width).astype("<f4")
+        return from_lists(stored, self.code_size).astype(np.uint8)

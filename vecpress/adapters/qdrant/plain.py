@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from vecpress.adapters.database.adapter import Survey
+from vecpress.adapters.database.batches import from_lists
 from vecpress.adapters.database.plain import as_floats
-from vecpress.adapters.qdrant.layouts import Layout, as_matrix
+from vecpress.adapters.qdrant.layouts import Layout
 from vecpress.adapters.qdrant.payloads import to_content
 from vecpress.adapters.qdrant.transport import Collection, NewPoint, Payload, Point, Transport
 from vecpress.arrays import Bytes, Floats, Metric
@@ -42,7 +43,7 @@ class PlainLayout(Layout):
             vectors[self.searched] = vector
 
     def as_codes(self, stored: list[list[float]]) -> Bytes:
-        return as_matrix(stored, self.dim).view(np.uint8)
+        return from_lists(stored, self.dim).view(np.uint8)
 
     def content(self, point: Point) -> Content:
         id, document, metadata = to_content(point)
