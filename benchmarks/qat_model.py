@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--codec", default=BOTH)
     parser.add_argument("--tokens", type=int, default=64, help="texts are cut to this length")
-    parser.add_argument("--steps", type=int, default=90)
+    parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--checkpoints", type=int, default=3)
     parser.add_argument("--distractors", type=int, default=500)
     arguments = parser.parse_args()

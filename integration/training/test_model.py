@@ -1,0 +1,116 @@
+"""LoRA and the loss on a real model, cut to one layer."""
+
+import copy
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from datasets import Dataset
+from sentence_transformers import SentenceTransformer, SentenceTransformerTrainer, SentenceTransformerTrainingArguments
+from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
+
+import vecpress
+from vecpress.errors import InputError, MismatchError, NotFittedError
+from vecpress.evaluation import ndcg, top_k
+from vecpress.training.loss import QuantizedRankingLoss
+from vecpress.training.model import CODEC_FILE, RESUME_FILE, train_model
+
+# A colour stands for an animal, which no model knows beforehand.
+COLOURS = ["red", "green", "blue", "yellow", "black", "white", "brown", "pink"]
+DOCUMENTS = ["horse", "whale", "spider", "eagle", "tiger", "rabbit", "snake", "sheep"]
+THINGS = ["car", "door", "hat", "cup", "wall", "book", "shoe", "lamp", "flag", "boat", "pen", "bag"]
+QUERIES = [f"{colour} {thing}" for thing, colour in itertools.product(THINGS, COLOURS)]
+QRELS = {query: {query % 8: 1} for query in range(len(QUERIES))}
+OPTIONS = {"steps": 16, "checkpoints": 2, "batch_size": 16, "learning_rate": 0.005}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", config_kwargs={"num_hidden_layers": 1})
+
+
+def train(model, spec, output, **options):
+    return train_model(model, spec, DOCUMENTS, QUERIES, QRELS, output, **OPTIONS | options)
+
+
+@pytest.mark.parametrize(
+    "spec", ["binary:query=quantized", "ternary:scale=rolling", "int4", "int8:scale=minmax,query=quantized"]
+)
+def test_the_saved_model_and_codec_rank_new_queries_better(model, spec, tmp_path):
+    before = model.encode(DOCUMENTS)
+    training = train(model, spec, tmp_path)
+    np.testing.assert_array_equal(model.encode(DOCUMENTS), before)
+
+    tuned, codec = SentenceTransformer(str(tmp_path)), vecpress.load_codec((tmp_path / CODEC_FILE).read_bytes())
+    assert codec == training.codec
+    assert not [name for name, _ in tuned.named_parameters() if "lora" in name]
+    scores = codec.score(tuned.encode([f"{colour} chair" for colour in COLOURS]), codec.encode(tuned.encode(DOCUMENTS)))
+    assert ndcg(top_k(scores, 10)[1], {row: {row: 1} for row in range(8)}) > training.untrained + 0.2
+
+
+def test_the_model_is_kept_as_it_was_unless_training_helps(model, tmp_path):
+    assert train(model, "binary", tmp_path, steps=2, learning_rate=1e-6).chosen is None
+    np.testing.assert_array_equal(SentenceTransformer(str(tmp_path)).encode(DOCUMENTS), model.encode(DOCUMENTS))
+
+
+def test_a_resumed_run_gives_the_same_model(model, tmp_path):
+    def interrupt(point):
+        if point.step == 8:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(model, "int4:scale=rolling", tmp_path / "resumed", on_checkpoint=interrupt)
+    with pytest.raises(MismatchError):
+        train(model, "int4:scale=rolling", tmp_path / "resumed", rank=4)
+    assert train(model, "int4:scale=rolling", tmp_path / "resumed") == train(
+        model, "int4:scale=rolling", tmp_path / "whole"
+    )
+    assert len({path.read_bytes() for path in tmp_path.glob("*/model.safetensors")}) == 1
+    assert not (tmp_path / "resumed" / RESUME_FILE).exists()
+
+
+def test_bad_input_is_refused_before_anything_is_written(model, tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(InputError, match="not empty"):
+        train(model, "binary", tmp_path)
+    with pytest.raises(InputError, match="list of texts"):
+        train_model(model, "binary", np.ones((8, 4)), QUERIES, QRELS, tmp_path / "new")
+    with pytest.raises(InputError, match="unknown document row 7"):
+        train_model(model, "binary", DOCUMENTS[:7], QUERIES, QRELS, tmp_path / "new")
+    assert [path.name for path in tmp_path.iterdir()] == ["notes"]
+
+
+def columns(model, *texts):
+    return [model.preprocess(each) for each in texts]
+
+
+def test_through_floats_the_loss_is_the_stock_one(model):
+    texts = QUERIES[:4], DOCUMENTS[:4], DOCUMENTS[4:]
+    ours = QuantizedRankingLoss(model.eval(), "float32")(columns(model, *texts))
+    assert ours.item() == pytest.approx(MultipleNegativesRankingLoss(model)(columns(model, *texts), None).item(), 1e-4)
+
+
+def test_the_range_follows_training_batches_only(model):
+    model = copy.deepcopy(model)
+    loss, expected = QuantizedRankingLoss(model, "int4:scale=rolling"), vecpress.codec("int4:scale=rolling", 384)
+    for shift, training in (0, True), (1, True), (2, False):
+        batch = torch.randn(8, 384, generator=torch.Generator().manual_seed(shift)) + shift
+        model.train(training)
+        loss.of_embeddings(batch, batch, torch.arange(8))
+        expected = expected.partial_fit(batch.numpy()) if training else expected
+        assert loss.codec == expected
+    with pytest.raises(NotFittedError):
+        QuantizedRankingLoss(model, "int4")(columns(model, QUERIES[:8], DOCUMENTS))
+
+
+def test_the_loss_works_in_the_stock_trainer(model, tmp_path):
+    model = copy.deepcopy(model)
+    loss = QuantizedRankingLoss(model, "ternary:scale=rolling,query=quantized")
+    before = loss(columns(model.eval(), QUERIES[:8], DOCUMENTS)).item()
+    arguments = SentenceTransformerTrainingArguments(
+        str(tmp_path), max_steps=5, learning_rate=1e-3, save_strategy="no", report_to="none", use_cpu=True
+    )
+    pairs = Dataset.from_dict({"query": QUERIES[:8], "document": DOCUMENTS})
+    SentenceTransformerTrainer(model, arguments, pairs, loss=loss).train()
+    assert loss(columns(model.eval(), QUERIES[:8], DOCUMENTS)).item() < before / 2
