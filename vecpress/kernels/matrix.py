@@ -1,5 +1,6 @@
 """Matrix products in integers, which are twice as fast as floats and give a row the same result in any batch."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ UNIT = 32_000
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64, np.uint8)
     start = -buffer.ctypes.data % 64
     return buffer[start : start + size].view(dtype).reshape(shape)
@@ -30,6 +31,11 @@ def as_tiles(columns: NDArray[Any]) -> NDArray[Any]:
     tiles = aligned_zeros((len(words) // TILE, words.shape[1], TILE), np.int32)
     tiles[:] = words.reshape(-1, TILE, words.shape[1]).transpose(0, 2, 1)
     return tiles.view(columns.dtype)
+
+
+def from_tiles(tiles: NDArray[Any]) -> NDArray[Any]:
+    """The columns that `as_tiles` was given, and its padding."""
+    return np.ascontiguousarray(tiles.view(np.int32).transpose(0, 2, 1)).reshape(-1, tiles.shape[1]).view(tiles.dtype)
 
 
 class Matrix:

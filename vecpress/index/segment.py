@@ -1,0 +1,118 @@
+"""Segments: rows in slots, with their ids and a bit that says which are alive."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vecpress.arrays import Bytes, Floats, Ints, Mask
+from vecpress.kernels.blocks import BLOCK, TILE_BYTES, Order, Rows, read_rows, write_rows
+from vecpress.kernels.matrix import aligned_zeros
+
+Bits = NDArray[np.uint16]  # [blocks], a bit for each slot
+UNSORTED_ROWS = 2048  # the newest rows are searched for an id one by one, until there are this many
+CHUNK_BYTES = 1 << 20
+
+
+def packed(mask: Mask, blocks: int) -> Bits:
+    bits = np.zeros(blocks, "<u2")
+    bits.view(np.uint8)[: -(-len(mask) // 8)] = np.packbits(mask, bitorder="little")
+    return bits
+
+
+class Segment:
+    """Rows of `columns` bytes. Slots are filled in order and never reused, so a search can read during a write.
+
+    With an `order` the rows are planes, laid out in blocks beside their terms. Without one they are kept as they come.
+    """
+
+    def __init__(self, columns: int, order: Order | None, count: int, arrays: dict[str, NDArray[Any]]) -> None:
+        self.columns, self.order, self.count, self.arrays = columns, order, count, arrays
+        self.ids, self.alive = arrays["ids"], arrays["alive"]
+        self.rows = Rows(arrays["data"], arrays["terms"], self.ids.view(np.uint32), self.alive)
+        self.live = int(np.bitwise_count(self.alive).sum())
+        self._by_id = np.empty(0, np.int64)  # the first slots, sorted by id; made when an id is first looked up
+
+    @staticmethod
+    def layout(columns: int, blocked: bool, blocks: int, wide_ids: bool) -> dict[str, tuple[type, tuple[int, ...]]]:
+        """The type and shape of each array."""
+        return {
+            "data": (np.uint8, (blocks * BLOCK * columns + TILE_BYTES,)),
+            "terms": (np.float32, (blocks * blocked, 2, BLOCK)),
+            "ids": (np.int64 if wide_ids else np.uint32, (blocks * BLOCK,)),
+            "alive": (np.uint16, (blocks,)),
+        }
+
+    @classmethod
+    def empty(cls, columns: int, order: Order | None, capacity: int = 0, wide_ids: bool = False) -> Self:
+        layout = cls.layout(columns, order is not None, -(-capacity // BLOCK), wide_ids)
+        return cls(columns, order, 0, {name: aligned_zeros(shape, dtype) for name, (dtype, shape) in layout.items()})
+
+    @property
+    def wide_ids(self) -> bool:
+        return bool(self.ids.dtype == np.int64)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values()) + self._by_id.nbytes
+
+    def chunks(self, count: int) -> Iterator[slice]:
+        """Slices of `count` rows that are small enough to copy."""
+        size = max(CHUNK_BYTES // self.columns, 1)
+        return (slice(start, start + size) for start in range(0, count, size))
+
+    def write(self, slots: Ints, ids: NDArray[Any], rows: Bytes, terms: Floats | None) -> None:
+        """Fill unused `slots` [n] with `rows` [n, columns] and `terms` [n, 2]. `publish` makes them visible."""
+        self.ids[slots] = ids
+        if self.order is None:
+            self._plain()[slots] = rows
+        else:
+            write_rows(self.rows.data, len(self.alive), self.order, slots, rows)
+            self.rows.terms[slots >> 4, :, slots & 15] = terms
+
+    def publish(self, count: int) -> None:
+        """Bring the next `count` slots to life."""
+        first, skipped = divmod(self.count, BLOCK)
+        blocks = -(-(skipped + count) // BLOCK)
+        self.alive[first : first + blocks] |= packed(np.arange(skipped + count) >= skipped, blocks)
+        self.count += count
+        self.live += count
+
+    def copy_from(self, source: "Segment", slots: Ints, targets: Ints) -> None:
+        for chunk in self.chunks(len(slots)):
+            some = slots[chunk]
+            terms = None if self.order is None else source.rows.terms[some >> 4, :, some & 15]
+            self.write(targets[chunk], source.ids[some], source.read(some), terms)
+
+    def read(self, slots: Ints) -> Bytes:
+        if self.order is None:
+            whole_run = len(slots) > 1 and slots[-1] - slots[0] == len(slots) - 1 and (np.diff(slots) == 1).all()
+            return self._plain()[slice(slots[0], slots[-1] + 1) if whole_run else slots]
+        rows = np.empty((len(slots), self.columns), np.uint8)
+        read_rows(self.rows.data, len(self.alive), self.order, slots, rows)
+        return rows
+
+    def live_slots(self, chosen: Bits | None = None) -> Ints:
+        bits = self.alive if chosen is None else self.alive & chosen
+        return np.flatnonzero(np.unpackbits(bits.view(np.uint8), bitorder="little").view(np.bool_))
+
+    def find(self, ids: Ints) -> Ints:
+        """The live slots that hold any of the distinct `ids`."""
+        if self.count - len(self._by_id) > UNSORTED_ROWS + len(self._by_id) // 64:
+            self._by_id = np.argsort(self.ids[: self.count], kind="stable")
+        by_id = self._by_id
+        wanted = ids if self.wide_ids else ids[ids >> 32 == 0].astype(np.uint32)
+        firsts, ends = (self.ids[: len(by_id)].searchsorted(wanted, side, by_id) for side in ("left", "right"))
+        counts = ends - firsts
+        older = by_id[np.repeat(ends - counts.cumsum(), counts) + np.arange(counts.sum())]
+        newer = len(by_id) + np.flatnonzero(np.isin(self.ids[len(by_id) : self.count], wanted))
+        slots = np.concatenate([older, newer])
+        return np.asarray(slots[self.alive[slots >> 4] >> (slots & 15) & 1 == 1])
+
+    def kill(self, slots: Ints) -> None:
+        np.bitwise_and.at(self.alive, slots >> 4, ~(1 << (slots & 15)).astype(np.uint16))
+        self.live -= len(slots)
+
+    def _plain(self) -> Bytes:
+        return self.rows.data[:-TILE_BYTES].reshape(-1, self.columns)

@@ -1,0 +1,76 @@
+"""Moves an index's tail into its main segment, drops removed rows, and renews the partitions and shortcuts."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vecpress.arrays import Ints, sample_rows
+from vecpress.codecs.form import LinearForm
+from vecpress.index.partitions import Centroids, Points, list_count, partition
+from vecpress.index.segment import Segment
+from vecpress.index.state import State
+from vecpress.index.tuning import TRIAL_QUERIES, Trial, tune
+
+MIN_PARTITIONED = 8192  # fewer rows are scanned in full, in about the time that a call takes
+# The tail and the removed rows may reach these shares of the main segment, so a row is moved a bounded number of times.
+TAIL_SHARE, DEAD_SHARE = 1 / 32, 1 / 4
+MIN_DUE = 1024
+
+
+def is_due(state: State) -> bool:
+    main, tail = state.segments
+    if main.count + tail.count - main.live - tail.live > max(MIN_DUE, DEAD_SHARE * (main.count + tail.count)):
+        return True
+    worth_it = state.heads is not None and main.live + tail.live >= MIN_PARTITIONED
+    return worth_it and tail.count > max(MIN_DUE, TAIL_SHARE * main.count) * (state.lists is not None)
+
+
+def organised(state: State, recall: float) -> State:
+    """The same rows, all alive and in the main segment."""
+    main, tail = state.segments
+    slots = [main.live_slots(), tail.live_slots()]
+    rows, form = main.live + tail.live, state.codec.linear_form
+    merged = Segment.empty(main.columns, main.order, rows, main.wide_ids or tail.wide_ids)
+    result = State(state.codec, state.heads, merged, Segment.empty(main.columns, main.order))
+    targets = np.arange(rows)
+    if form is not None and rows >= MIN_PARTITIONED:
+        result, homes = _with_lists(state, form, slots, result)
+        targets[np.argsort(homes, kind="stable")] = np.arange(rows)
+    merged.copy_from(main, slots[0], targets[: main.live])
+    merged.copy_from(tail, slots[1], targets[main.live :])
+    merged.publish(rows)
+    if form is None or result.lists is None or result.heads is None:
+        return result
+    trial_slots = sample_rows(np.arange(rows), TRIAL_QUERIES)
+    queries = state.codec.decode(form.from_planes(merged.read(trial_slots)))
+    queries[~queries.any(axis=1), 0] = 1
+    trial = Trial(merged, trial_slots, form.query_terms(queries), result.make_scanner)
+    return replace(result, shortcuts=tune(trial, result.lists, result.heads.planes, recall))
+
+
+def _with_lists(state: State, form: LinearForm, slots: list[Ints], result: State) -> tuple[State, Ints]:
+    """`result` with its lists, and the list of each row. Centroids are kept until the rows have changed too much."""
+    old, new = map(len, slots)
+
+    def read(rows: Ints) -> Points:
+        split = rows.searchsorted(old)
+        planes = np.vstack([state.main.read(slots[0][rows[:split]]), state.tail.read(slots[1][rows[split:] - old])])
+        coordinates, (scales, offsets) = form.read(planes)
+        coordinates *= scales[:, None]
+        return coordinates, offsets
+
+    wanted = list_count(old + new, len(form.grid.stretch), state.codec.code_size)
+    offsets_count, added = state.codec.metric != "l2", state.added_rows + new
+    if state.lists is None or added > state.trained_rows or 2 * old < state.trained_rows:
+        centroids, homes = partition(read, old + new, wanted, None, offsets_count)
+        result = replace(result, trained_rows=old + new)
+    else:
+        centroids = Centroids.of(state.lists, offsets_count)
+        homes = state.lists.starts.searchsorted(slots[0], "right") - 1
+        if new:
+            more = max(wanted * new // (2 * (old + new)), 1)
+            centroids, joined = partition(lambda rows: read(rows + old), new, more, centroids, offsets_count)
+            homes = np.concatenate([homes, joined])
+        result = replace(result, trained_rows=state.trained_rows, added_rows=added)
+    starts = np.append(0, np.bincount(homes, minlength=len(centroids.entries)).cumsum())
+    return replace(result, lists=centroids.lists(starts)), homes

@@ -1,0 +1,107 @@
+"""The scan: sixteen rows at a time, by looking up half-bytes in small tables made from the query.
+
+It gives each row an upper bound on its score: an estimate from the head, which is the first columns, plus a margin
+of so many standard deviations of that estimate's error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vecpress.arrays import Bytes, Floats
+from vecpress.kernels.blocks import LINE, SPAN, TILE_BYTES
+from vecpress.kernels.jit import inlined, step
+from vecpress.kernels.planes import BINARY_DIGITS, GROUP, TERNARY_DIGITS
+from vecpress.kernels.simd import Lanes, convert, largest, load, lower, multiply_add, splat, store, total, upper
+from vecpress.kernels.targets import lookup
+
+# For each table of a byte [tables, 8 digits, 16 entries], what each digit is at each entry.
+BINARY_PATTERNS = np.zeros((2, GROUP, 16), np.float32)
+BINARY_PATTERNS[0, :4] = BINARY_PATTERNS[1, 4:] = BINARY_DIGITS[:16, :4].T
+TERNARY_PATTERNS = np.zeros((3, GROUP, 16), np.float32)
+TERNARY_PATTERNS[0, :2, :9] = TERNARY_PATTERNS[1, 2:4, :9] = TERNARY_DIGITS[:9, :2].T
+TERNARY_PATTERNS[2, 4, :3] = TERNARY_DIGITS[:3, 0]
+GOLDEN = np.float32(0.618034)
+
+
+class Head(NamedTuple):
+    """How the first columns estimate a score."""
+
+    groups: NDArray[np.uint32]  # [head columns], the group of each
+    factors: Floats  # [head columns], the weight of its digits in the best linear estimate of the group's coordinates
+    shares: Floats  # [2, groups], the variance of a group's unstretched coordinates that the head holds, and the rest
+    patterns: Floats
+
+
+@step
+def make_tables(
+    weights: Floats, stretch: Floats, head: Head, margin: float, exact: Floats, tables: Bytes, scales: Floats
+) -> None:
+    """Fill `tables` [spans, tables, TILE_BYTES] and `scales` [spans + 2] for a query's `weights`.
+
+    After the spans' scales come the sum's starting value, and the margin in it. `exact` is scratch for one span.
+    """
+    seen = unseen = energy = captured = splat(np.float32(0), GROUP)
+    for group in range(head.shares.shape[1]):
+        held, missed = head.shares[0, group], head.shares[1, group]
+        plain = load(weights, group * GROUP, GROUP)
+        stretched = plain * load(stretch, group * GROUP, GROUP)
+        seen, unseen = seen + stretched * stretched * held, unseen + stretched * stretched * missed
+        energy, captured = energy + plain * plain, captured + plain * plain * (held / (held + missed))
+    # A neighbour resembles the query in the planes that are not read as well, so the head's part is scaled up.
+    gain = min(total(energy) / max(total(captured), np.float32(1e-37)), np.float32(8))
+    gain = max(gain, np.float32(1))
+    variance = np.float64(total(seen)) * (gain - 1) ** 2 + total(unseen)
+
+    kinds, spans = len(head.patterns), len(tables)
+    start, dither = 0.0, np.float32(0)
+    for span in range(spans):
+        # A byte lane adds up every fourth column of a span, and must not overflow.
+        widest = np.float32(1e-30)
+        for lane in range(4):
+            reach = np.float32(0)
+            for column in range(lane, SPAN, 4):
+                index = span * SPAN + column
+                group, factor = (head.groups[index], head.factors[index] * gain) if index < len(head.groups) else (np.uint32(0), np.float32(0))
+                for kind in range(kinds):
+                    table = splat(np.float32(0), 16)
+                    for digit in range(GROUP):
+                        at = np.uint64(group * GROUP + digit)
+                        table = multiply_add(load(head.patterns, (kind * GROUP + digit) * 16, 16), weights[at] * stretch[at], table)
+                    table *= factor
+                    half = largest(table)
+                    store(exact, (kind * SPAN + column) * 16, table + half)
+                    reach += half + half
+                    start -= half
+            widest = max(widest, reach)
+        scale = scales[span] = widest / np.float32(255 - 4 * kinds)
+        for index in range(kinds * SPAN):
+            dither += GOLDEN - np.floor(dither + GOLDEN)  # so that equal tables do not round alike
+            entries = multiply_add(load(exact, index * 16, 16), np.float32(1) / scale, dither)
+            store(tables[span], index * 16, convert(convert(entries, np.int32), np.uint8))
+            start += (0.5 - dither) * scale
+        variance += np.float64(scale) ** 2 * kinds * SPAN / 12
+    scales[spans + 1] = margin * np.sqrt(variance)
+    scales[spans] = start + scales[spans + 1]
+
+
+@inlined
+def sum_tile(data: Bytes, at: int, tables: Bytes, table: int, kinds: int) -> Lanes:
+    """The sums [BLOCK] of the table entries for the tile at `at`."""
+    sums = splat(np.uint8(0), LINE)
+    if kinds == 2:
+        for line in range(0, TILE_BYTES, LINE):
+            planes = load(data, at + line, LINE)
+            low = lookup(load(tables, table + line, LINE), planes & 15)
+            sums += low + lookup(load(tables, table + TILE_BYTES + line, LINE), planes >> 4)
+    else:
+        for line in range(0, TILE_BYTES, LINE):
+            planes = load(data, at + line, LINE)
+            ninths = planes // 9
+            last = ninths // 9
+            sums += lookup(load(tables, table + line, LINE), planes - ninths * 9)
+            sums += lookup(load(tables, table + TILE_BYTES + line, LINE), ninths - last * 9)
+            sums += lookup(load(tables, table + 2 * TILE_BYTES + line, LINE), last)
+    wide = convert(lower(sums), np.uint16) + convert(upper(sums), np.uint16)
+    return convert(convert(lower(wide) + upper(wide), np.int32), np.float32)
