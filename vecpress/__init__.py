@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from vecpress.errors import VecpressError as VecpressError
 
 if TYPE_CHECKING:
+    from vecpress.advisor import advise as advise
     from vecpress.codecs import Codec as Codec
     from vecpress.codecs import codec as codec
     from vecpress.codecs import load_codec as load_codec
@@ -33,6 +34,7 @@ _HOMES = {
     "QdrantStore": "vecpress.store",
     "Store": "vecpress.store",
     "open": "vecpress.store",
+    "advise": "vecpress.advisor",
     "migrate": "vecpress.migration",
     "verify": "vecpress.migration",
     "Hit": "vecpress.records",

@@ -1,5 +1,6 @@
 """Sizes as people write them."""
 
+import math
 import re
 
 from vecpress.errors import InputError
@@ -24,4 +25,5 @@ def parse_bytes(size: int | str) -> int:
     if not (found := _SIZE.fullmatch(str(size))):
         raise InputError(f"{size!r} is not a size such as 500MB or 2GB")
     number, prefix, binary = found.groups()
-    return round(float(number) * (1024 if binary else 1000) ** (_PREFIXES.index(prefix.lower()) + 1 if prefix else 0))
+    power = _PREFIXES.index(prefix.lower()) + 1 if prefix else 0
+    return round(float(number) * math.pow(1024 if binary else 1000, power))

@@ -1,5 +1,6 @@
 """`vecpress advise`."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -40,6 +41,8 @@ def advise(
 
     if report and (report.suffix.lower() not in (".html", ".htm") or not report.parent.is_dir()):
         raise InputError(f"--report needs a name that ends in .html, in a folder that exists; got {report}")
+    if report:
+        import_module("vecpress.advisor.page")  # a missing extra should show before the trials, not after
     with progress_bar() as show:
         advice = advisor.advise(
             source,
@@ -62,7 +65,7 @@ def advise(
         say(advice.summary)
         rows = [("*" if option is advice.choice else "", *option.cells) for option in advice.options]
         print_table(rows, "<<>>>>>", ("", *advisor.COLUMNS))
-        for line in (*advice.notes, advice.verdict):
+        for line in filter(None, (*advice.notes, advice.rival, advice.verdict)):
             say(line)
         if advice.command:
             say(f"  {advice.command}")

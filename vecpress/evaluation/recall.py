@@ -12,7 +12,7 @@ TIE = 1e-6  # float32 rounding of a score, relative to the largest one of its qu
 
 def ties_with_best(found: Floats, best: Floats) -> Mask:
     """Which exact scores in `found` [q, n] are as good as the last of the true neighbours' [q, k]."""
-    return found >= best[:, -1:] - TIE * np.abs(best).max(axis=1, keepdims=True)
+    return np.asarray(found >= best[:, -1:] - TIE * np.abs(best).max(axis=1, keepdims=True))
 
 
 def recall_with_ties(found: Floats, best: Floats) -> float:

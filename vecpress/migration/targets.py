@@ -92,13 +92,17 @@ class Target(ABC):
                 raise StorageError(f"{self.location} needs more than {needed:,} bytes, and its disk has {free:,} free")
 
 
+def is_stock_file(location: Location) -> bool:
+    """Whether a target is to be a FAISS file rather than a store's folder."""
+    if location.kind in DATABASES or (path := location.path) is None or path.is_dir():
+        return False
+    return path.suffix.lower() in FAISS_SUFFIXES or (location.kind == "faiss" and path.exists())
+
+
 def choose_target(location: Location, choices: Choices) -> Target:
-    path = location.path
-    if location.kind in DATABASES or path is None:
-        return StoreTarget(location, choices)
-    if not path.is_dir() and (path.suffix.lower() in FAISS_SUFFIXES or (location.kind == "faiss" and path.exists())):
+    if is_stock_file(location):
         return FaissFileTarget(location, choices)
-    if location.kind == "faiss":
+    if location.kind != "file" or (path := location.path) is None:
         return StoreTarget(location, choices)
     if path.suffix.lower() in PARQUET_SUFFIXES:
         return ParquetTarget(location, choices)

@@ -85,8 +85,8 @@ class Npz(Table):
         self._count: int = shapes[self.vector_columns[0]][0]
         self._columns = [name for name in head if shapes[name][0] == self._count and name not in self.extras]
         self.extras = [name for name in shapes if name not in self._columns]  # pickled, or of another length
-        for name in (self.id_column, self.text_column):
-            if name in self.extras:
+        for name in self.extras:
+            if name in (self.id_column, self.text_column):
                 raise InputError(f"{path} has {self._count:,} vectors, and {shapes[name][0]:,} entries in {name!r}")
 
     def __len__(self) -> int:

@@ -114,7 +114,8 @@ def numbered_columns(names: Sequence[str], stem: str | None = None) -> list[str]
     for name in names:
         if (found := _NUMBERED.fullmatch(_plain(name))) and (stem is None or found[1] == _plain(stem)):
             runs[found[1]].append((int(found[2]), name))
-    run = sorted(max(runs.values(), key=len, default=[]))
+    run = max(runs.values(), key=len, default=[])
+    run.sort()
     whole = len(run) > 1 and run[0][0] <= 1 and run[-1][0] - run[0][0] == len(run) - 1
     return [name for _, name in run] if whole else []
 

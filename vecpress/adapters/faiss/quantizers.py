@@ -1,0 +1,37 @@
+"""Trials of FAISS's own quantizers, for comparison with vecpress's codecs."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import faiss
+
+from vecpress.arrays import Floats, Ints, Metric, unit_rows
+
+# Those that train in moments. Product quantizers take many times as long as all the other trials together.
+FACTORIES = ("RR,RaBitQ", "RR,RaBitQ2", "SQ4", "RR,RaBitQ4", "SQ8")
+TIMED_QUERIES = 10
+
+
+class StockOption(NamedTuple):
+    factory: str
+    found: Ints  # [n_queries, k] rows of the documents, best first; -1 pads
+    seconds: float  # for one query
+    code_size: int
+
+
+def stock_options(documents: Floats, queries: Floats, metric: Metric, k: int) -> Iterator[StockOption]:
+    """Each quantizer's answers to `queries` [n_queries, dim] from a full scan of `documents` [n, dim]."""
+    if metric == "cosine":  # on unit vectors FAISS's L2 ranks better than its inner product
+        documents, queries = unit_rows(documents), unit_rows(queries)
+    for factory in FACTORIES:
+        index = faiss.index_factory(
+            documents.shape[1], factory, faiss.METRIC_INNER_PRODUCT if metric == "dot" else faiss.METRIC_L2
+        )
+        index.train(documents)
+        index.add(documents)
+        start = time.perf_counter()
+        for query in queries[:TIMED_QUERIES]:
+            index.search(query[None], k)
+        seconds = (time.perf_counter() - start) / len(queries[:TIMED_QUERIES])
+        yield StockOption(factory, index.search(queries, k)[1], seconds, index.sa_code_size())

@@ -1,0 +1,109 @@
+"""`advise`: try the codecs on a source, and say which to migrate to."""
+
+import math
+import os
+import shlex
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from vecpress.adapters.files import Picks
+from vecpress.adapters.locations import Location, parse_location
+from vecpress.advisor.advice import STORE_NAMES, Advice, Goal, Option
+from vecpress.advisor.trying import Trials
+from vecpress.arrays import Metric
+from vecpress.errors import InputError
+from vecpress.migration.probes import Probes
+from vecpress.migration.sources import DATABASES, Place, locate, open_source
+from vecpress.migration.survey import UNREADABLE, Progress, Survey
+from vecpress.migration.targets import is_stock_file
+from vecpress.migration.verification import MIN_RECALL, check_share
+from vecpress.units import parse_bytes
+
+DEFAULT_RECALL = 0.95
+PREDICTION_ERROR = 0.02
+
+
+def advise(
+    source: Place,
+    recall: float | None = None,
+    *,
+    budget: int | str | None = None,
+    target: Place | None = None,
+    queries: Any = None,
+    metric: Metric | None = None,
+    leave_behind: Collection[str] = (),
+    vector: str | None = None,
+    id_column: str | None = None,
+    text_column: str | None = None,
+    progress: Progress | None = None,
+) -> Advice:
+    """Predict each codec's recall@10 and size for `source`, and choose the smallest that reaches `recall` (0.95).
+
+    With only a `budget`, such as "2GB", the most accurate that fits is chosen. `target` is a location, or "faiss",
+    "qdrant" or "chroma". The other keywords mean what they do for `migrate`. Only a temporary folder is written to.
+    """
+    if recall is not None:
+        check_share("recall", recall)
+    size = None if budget is None else parse_bytes(budget)
+    goal = Goal(DEFAULT_RECALL if recall is None and size is None else recall, size)
+    origin = locate(source)
+    destination = _destination(origin, target)
+    left = [leave_behind] if isinstance(leave_behind, str) else list(leave_behind)
+    with open_source(origin, Picks(vector, id_column, text_column)) as records:
+        survey = Survey(records, metric, [*left, *records.extras, UNREADABLE], progress)
+        probes = Probes(survey, queries)
+        trials = Trials(survey, probes.neighbourhoods(), destination.kind)
+    options = sorted(trials.run(), key=lambda option: option.size)
+    advice = Advice(
+        source=str(origin),
+        target=str(destination),
+        store=destination.kind,
+        count=survey.count,
+        dim=survey.dim,
+        metric=survey.metric,
+        queries=len(probes.vectors),
+        goal=goal,
+        options=options,
+        choice=goal.best([option for option in options if option.codec]),
+        notes=[trials.timing_note],
+    )
+    if records.lossy:
+        advice.notes.append(f"The source holds lossy codes ({records.lossy}); recall is against them, decoded.")
+    if obstacles := sorted({*records.extras, *[UNREADABLE] * bool(survey.unreadable_count)}.difference(left)):
+        flags = " ".join(f"--leave-behind {name}" for name in obstacles)
+        advice.notes.append(f"The source has parts that cannot be carried; migrate will stop unless you add {flags}.")
+    if advice.choice:
+        file = queries if isinstance(queries, str | os.PathLike) else None
+        passed = {
+            "metric": metric,
+            "vector": vector,
+            "id-column": id_column,
+            "text-column": text_column,
+            "queries": file,
+        }
+        advice.command = _command(advice, advice.choice, [*passed.items(), *(("leave-behind", name) for name in left)])
+    return advice
+
+
+def _destination(source: Location, target: Place | None) -> Location:
+    """Unless the user names a place, one beside the source, in the same database if it is in one."""
+    if target is not None and str(target) not in STORE_NAMES:
+        location = parse_location(target)
+        if location.kind == "file" or is_stock_file(location):
+            raise InputError("advise predicts for stores: give faiss, qdrant or chroma, or a location in one of them")
+        return location
+    kind = str(target or (source.kind if source.kind in DATABASES else "faiss"))
+    if kind == source.kind and kind in DATABASES:
+        return replace(source, name=f"{source.name}-small")
+    path = source.path and (source.path if source.path.name.strip(".") else source.path.resolve())
+    place = f"{path.parent / path.stem if path else source.name}-small"
+    return parse_location(f"{kind}:{place}" + (f"#{source.name or 'vectors'}" if kind in DATABASES else ""))
+
+
+def _command(advice: Advice, choice: Option, options: list[tuple[str, Any]]) -> str:
+    if choice.recall < MIN_RECALL + PREDICTION_ERROR:  # or the migration would fail the very recall that was chosen
+        options.append(("min-recall", max(math.floor((choice.recall - PREDICTION_ERROR) * 100) / 100, 0)))
+    flags = [part for name, value in options if value is not None for part in (f"--{name}", str(value))]
+    source = f"./{advice.source}" if advice.source.startswith("-") else advice.source
+    return shlex.join(["vecpress", "migrate", source, advice.target, "--codec", str(choice.codec), *flags])
