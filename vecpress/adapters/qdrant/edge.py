@@ -205,6 +205,7 @@ def _config(vectors: dict[str, VectorSpec], settings: Settings) -> edge.EdgeConf
         on_disk_payload=settings.get("on_disk_payload", True),
         hnsw_config=edge.HnswIndexConfig(**DEFAULT_GRAPH | settings.get("hnsw_config", {})),
         optimizers=edge.EdgeOptimizersConfig(**settings.get("optimizers_config", {})),
+        max_search_threads=1,  # handing a search to the pool's threads takes longer than searching a segment
     )
 
 

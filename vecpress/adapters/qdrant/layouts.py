@@ -76,16 +76,18 @@ class _Routed(Layout):
         self._route, self.code_size = description.route, description.code_size
         self._tag = bytes.fromhex(note.digest)[:TAG_BYTES]
         self.searched = f"route-{self._tag.hex()}"
-        distance = "Euclid" if self._route.bounded or self._route.space == "l2" else "Dot"
-        self.vectors = {self.searched: VectorSpec(self._route.width, distance, route_datatype(self._route))}
+        datatype = route_datatype(self._route, note.layout)
+        self._in_bytes = datatype == "uint8"
+        distance = "Euclid" if self._in_bytes or self._route.space == "l2" else "Dot"
+        self.vectors = {self.searched: VectorSpec(self._route.width, distance, datatype)}
 
     def fill(self, points: list[NewPoint], routes: Floats, codes: Bytes) -> None:
-        listed = (on_byte_grid(routes) if self._route.bounded else routes).tolist()
+        listed = (on_byte_grid(routes) if self._in_bytes else routes).tolist()
         for (_, vectors, _), route in zip(points, listed, strict=True):
             vectors[self.searched] = route
 
     def queries(self, routes: Floats) -> Sequence[Query]:
-        if not self._route.bounded:
+        if not self._in_bytes:
             return super().queries(routes)
         if self._route.space == "l2":
             return list(on_byte_grid(routes).tolist())

@@ -14,7 +14,8 @@ from vecpress.adapters.qdrant.transport import Payload
 from vecpress.codecs.routes import Route
 from vecpress.records import Content
 
-BYTES_A_NUMBER = {"float32": 4, "float16": 2, "uint8": 1}
+BYTES_A_NUMBER = {"float32": 4, "float16": 2, "uint8": 1, "turbo4": 0.5}
+TURBO_SCALES = 8  # bytes that a turbo4 vector has beside its levels
 TAG_BYTES = 3
 DEFAULT_THRESHOLD_KB = 10_000  # of vectors: Qdrant builds no graph for less, and scans when a filter leaves less
 GRAPH_BYTES, INTEGER_ID_BYTES, UUID_BYTES = 46, 21, 29  # a point
@@ -24,9 +25,9 @@ LZ4_TO_DEFLATE = 1.1  # how much longer text is under Qdrant's LZ4 than under zl
 MAX_SAMPLE = 500
 
 
-def route_datatype(route: Route) -> str:
+def route_datatype(route: Route, codes: str) -> str:
     if route.bounded:
-        return "uint8"
+        return "turbo4" if codes == "vector" else "uint8"  # every server has uint8; turbo4 came with 1.19
     return "float16" if route.codec.metric == "cosine" else "float32"  # other metrics' vectors have any length
 
 
@@ -38,7 +39,8 @@ def tagged_size(code_size: int) -> int:
 def estimate(description: Description, rows: int, contents: Sequence[Content], codes: str = "payload") -> Footprint:
     """A store of that many records, of which `contents` are a sample."""
     assert description.route
-    route_bytes = description.route.width * BYTES_A_NUMBER[route_datatype(description.route)]
+    datatype = route_datatype(description.route, codes)
+    route_bytes = description.route.width * BYTES_A_NUMBER[datatype] + TURBO_SCALES * (datatype == "turbo4")
     in_payload = tagged_size(description.code_size) if codes == "payload" else 0
     ram, disk = _footprint(description.dim, route_bytes, rows, contents, in_payload)
     state = len(description.to_bytes())
@@ -50,7 +52,7 @@ def estimate_plain(dim: int, rows: int, contents: Sequence[Content]) -> Footprin
     return _footprint(dim, 4 * dim, rows, contents, 0)
 
 
-def _footprint(dim: int, vector_bytes: int, rows: int, contents: Sequence[Content], code_bytes: int) -> Footprint:
+def _footprint(dim: int, vector_bytes: float, rows: int, contents: Sequence[Content], code_bytes: int) -> Footprint:
     points = list(map(to_point, contents[:: len(contents) // MAX_SAMPLE + 1] or [(0, None, {})]))
     code_length = len(f'"{CODE}":"",') + code_bytes * 4 // 3 if code_bytes else 0
     indexed = rows * 4 * dim > DEFAULT_THRESHOLD_KB * 1024  # indexing also drops empty payloads
