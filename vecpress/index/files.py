@@ -72,6 +72,6 @@ def _segment(name: str, count: Any, arrays: Arrays, columns: int, order: Any) ->
     layout = Segment.layout(columns, order is not None, blocks, wide_ids)
     own = {key: checked_array(arrays, f"{name}.{key}", dtype, *shape) for key, (dtype, shape) in layout.items()}
     count = checked_int("the row count", count, 0, blocks * BLOCK)
-    if (own["alive"] & ~packed(np.ones(count, np.bool_), blocks)).any() or (wide_ids and (own["ids"] < 0).any()):
-        raise ValueError("it has rows beyond its row count, or negative ids")
+    if (own["alive"] & ~packed(np.ones(count, np.bool_), blocks)).any():
+        raise ValueError("it has rows beyond its row count")
     return Segment(columns, order, count, own)

@@ -61,7 +61,7 @@ class Scanner:
             search(*terms, self.segment.rows, chosen, self.plan, self.scratch(1), resume, part, parts, *results)
 
         run_split(search_part, parts, 1)
-        all_scores[all_ids < 0] = -np.inf
+        all_scores[all_ids == -1] = -np.inf
         best = np.lexsort((all_ids.ravel(), -all_scores.ravel()))[: ids.shape[1]]
         scores[0], ids[0] = all_scores.ravel()[best], all_ids.ravel()[best]
 

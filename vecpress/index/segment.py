@@ -1,6 +1,6 @@
 """Segments: rows in slots, with their ids and a bit that says which are alive."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -109,6 +109,10 @@ class Segment:
         newer = len(by_id) + np.flatnonzero(np.isin(self.ids[len(by_id) : self.count], wanted))
         slots = np.concatenate([older, newer])
         return np.asarray(slots[self.alive[slots >> 4] >> (slots & 15) & 1 == 1])
+
+    def relabel(self, change: Callable[[Ints], Ints]) -> None:
+        self.ids[: self.count] = change(self.ids[: self.count].astype(np.int64))
+        self._by_id = self._by_id[:0]
 
     def kill(self, slots: Ints) -> None:
         np.bitwise_and.at(self.alive, slots >> 4, ~(1 << (slots & 15)).astype(np.uint16))

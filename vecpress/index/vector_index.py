@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -48,17 +48,17 @@ class VectorIndex:
         return sum(part.nbytes for part in (*state.segments, *(state.lists or ())))
 
     def add(self, ids: ArrayLike, codes: ArrayLike, vectors: ArrayLike | None = None) -> None:
-        """Add `codes` [n, code_size] under `ids` [n], which are not negative. An id may be used more than once."""
+        """Add `codes` [n, code_size] under `ids` [n], of which none is -1. An id may be used more than once."""
         new_ids, new_codes = as_ids(ids), self.codec.checked_codes(codes)
         if len(new_ids) != len(new_codes):
             raise InputError(f"there are {len(new_ids):,} ids for {len(new_codes):,} rows")
         if not len(new_ids):
             return
-        if new_ids.min() < 0:
-            raise InputError(f"an id must not be negative, as {new_ids.min()} is")
+        if (new_ids == -1).any():
+            raise InputError("-1 cannot be an id: it stands for no result")
         form = self.codec.linear_form
         with self._writing:
-            tail = self._tail_with_room(len(new_ids), bool(new_ids.max() >> 32))
+            tail = self._tail_with_room(len(new_ids), bool((new_ids >> 32).any()))
 
             def write(start: int, stop: int) -> None:
                 rows = form.to_planes(new_codes[start:stop]) if form else new_codes[start:stop]
@@ -80,6 +80,12 @@ class VectorIndex:
                 segment.kill(segment.find(wanted))
             self._is_due = upkeep.is_due(self._state)
             return before - len(self)
+
+    def relabel(self, change: Callable[[Ints], Ints]) -> None:
+        """Replace all ids by what `change` makes of them, which must be no larger. Not while searches run."""
+        with self._writing:
+            for segment in self._state.segments:
+                segment.relabel(change)
 
     def codes(self, ids: ArrayLike) -> Bytes:
         """The codes [n, code_size] of `ids` [n], in their order."""

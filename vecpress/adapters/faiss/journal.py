@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
-from vecpress.index import VectorIndex
 
 from vecpress.arrays import Bytes, Floats, Ints
 from vecpress.codecs import Codec
 from vecpress.errors import FormatError, VecpressError
+from vecpress.index import VectorIndex
 
 SNAPSHOT_PREFIX = "index-"
 # A snapshot is written when the journal holds this share of the index, so a write's part of the cost is constant.

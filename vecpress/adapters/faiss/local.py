@@ -9,7 +9,6 @@ from sqlite3 import Connection
 from typing import Any
 
 import numpy as np
-from vecpress.index import Selection, VectorIndex
 
 from vecpress.adapters.description import Description, MigrationState
 from vecpress.adapters.faiss import table
@@ -19,6 +18,7 @@ from vecpress.adapters.faiss.journal import SNAPSHOT_PREFIX, Change, Journal, Mi
 from vecpress.adapters.protocol import Adapter, Candidates, Rows, plain_collection
 from vecpress.arrays import MAX_K, Bytes, Floats, Ints
 from vecpress.errors import FormatError, StorageError
+from vecpress.index import Selection, VectorIndex
 from vecpress.records import Content, Filter, Id
 
 KEPT_SELECTIONS = 64
