@@ -44,7 +44,9 @@ def test_what_passes(test, passing, failing):
 
 def test_fields():
     record = 7, "text", {"a": {"b": 1}, "a.b": 2, "c.d": 3, "e": [{"f": 4}], "$id": 8}
-    assert matches(parse_filter({"a.b": 1, "c.d": 3, "e.f": None, "a.b.c": None, "$id": 7, "$document": "text"}), record)
+    assert matches(
+        parse_filter({"a.b": 1, "c.d": 3, "e.f": None, "a.b.c": None, "$id": 7, "$document": "text"}), record
+    )
     assert not matches(parse_filter({"$or": [{"a.b": 2}, {"$id": "7"}, {"$id": 8}]}), record)
 
 

@@ -26,7 +26,8 @@ def test_ids_become_plain_values(given, ids):
 
 
 @pytest.mark.parametrize(
-    "ids", [None, b"ab", [True], [1.0], [None], [""], [[1]], [2**64], [-(2**63) - 1], ["\ud800"], ["x" * (MAX_ID_LENGTH + 1)]],
+    "ids",
+    [None, b"ab", [True], [1.0], [None], [""], [[1]], [2**64], [-(2**63) - 1], ["\ud800"], ["x" * (MAX_ID_LENGTH + 1)]],
     ids=range(11),
 )
 def test_bad_ids_are_refused(ids):

@@ -61,7 +61,7 @@ class Settings:
                 codecs.codec(choice, given["dim"], given["metric"])
                 given.update(dim=choice.dim, metric=choice.metric)
             elif choice is not None:
-                codecs.parse_spec(choice)
+                codecs.check_spec(choice)
         return cls(**given)
 
     @property

@@ -16,7 +16,9 @@ APPLICATION_ID = int.from_bytes(b"VPRS")
 FORMAT_VERSION = 1
 BUSY_SECONDS = 60  # how long a writer waits for another
 MAX_PARAMETERS = 900
+PAGE_BYTES = 4096
 SCHEMA = f"""
+PRAGMA page_size = {PAGE_BYTES};
 PRAGMA auto_vacuum = FULL;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
@@ -145,8 +147,11 @@ class Database:
             self._connection.executescript(SCHEMA)
             return self._connection
         self._check_in_place()
+        has_log = self._stamp()[1]
+        if self.path.stat().st_size % PAGE_BYTES and not has_log:  # SQLite itself notices only whole pages missing
+            raise FormatError(f"{self.path} is damaged or truncated")
         # SQLite can share a file only if it may write beside it. Otherwise we watch for changes ourselves.
-        self._frozen = not os.access(self.path.parent, os.W_OK) and not self._stamp()[1]
+        self._frozen = not os.access(self.path.parent, os.W_OK) and not has_log
         uri = f"{self.path.as_uri()}?{'immutable=1' if self._frozen else 'mode=rw'}"
         connection = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         try:

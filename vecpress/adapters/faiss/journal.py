@@ -76,6 +76,8 @@ class Journal:
             codes = np.frombuffer(b"".join(entry[6] for entry in entries), np.uint8)
             self._apply(added, codes.reshape(len(added), codec.code_size if codec else 0), None, removed)
             self.totals = Totals(*entries[-1][:4])
+        if reload and connection.execute("SELECT 1 FROM records WHERE row >= ?", [self.totals.next_row]).fetchone():
+            raise FormatError(f"the store in {self._folder} is damaged: its journal ends before its records do")
         return None if reload else removed
 
     def append(self, connection: Connection, change: Change) -> None:
@@ -144,7 +146,7 @@ class Journal:
                 raise
             raise MissingSnapshotError(f"the store is damaged: {path} is missing") from error
         if index.codec != codec or len(index) != taken.vectors:
-            raise FormatError(f"{path} does not belong to this store")
+            raise FormatError(f"the store is damaged: {path} does not belong to it")
         return index
 
     def _path(self, snapshot: int) -> Path:
