@@ -1,0 +1,1 @@
+"""LangChain, LlamaIndex and Haystack classes. They translate types and filters, and leave the rest to `Store`."""

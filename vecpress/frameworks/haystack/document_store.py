@@ -1,0 +1,177 @@
+"""Haystack's `DocumentStore` protocol over a store."""
+
+import threading
+import uuid
+from asyncio import to_thread
+from collections.abc import Callable, Coroutine, Iterable
+from functools import wraps
+from typing import Any, ParamSpec, Self, TypeVar
+from weakref import WeakValueDictionary
+
+from haystack import Document, default_from_dict, default_to_dict
+from haystack.core.errors import SerializationError
+from haystack.document_stores.errors import DuplicateDocumentError
+from haystack.document_stores.types import DuplicatePolicy
+
+from vecpress.codecs import Codec
+from vecpress.errors import InputError
+from vecpress.frameworks.haystack.documents import document_metadata, to_document
+from vecpress.frameworks.haystack.filters import InvalidFilterError, to_where
+from vecpress.frameworks.shell import Location, as_json, cosines, open_store, stored_ids
+from vecpress.records import Where
+from vecpress.store import Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Filters = dict[str, Any] | None
+
+# A pipeline saves its store once for each component. Loading it must give them one store again, in memory too.
+_IN_MEMORY: WeakValueDictionary[str, Store] = WeakValueDictionary()
+
+
+class DuplicateIdError(InputError, DuplicateDocumentError):
+    """Both the error that Haystack's callers catch and ours."""
+
+
+def in_thread(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """The async form of a method, which leaves the event loop free."""
+
+    @wraps(method)
+    async def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await to_thread(method, *args, **kwargs)
+
+    return run
+
+
+class VecpressDocumentStore:
+    """A Haystack document store over a vecpress store, which is `self.store`.
+
+    `location` and `options` are those of `vecpress.open`; an open `Store` will do as the location.
+    In-memory stores of one process that have the same `index` share their documents.
+    `return_embedding` says whether `filter_documents` gives the decoded embeddings.
+    """
+
+    def __init__(
+        self, location: Location = None, *, index: str | None = None, return_embedding: bool = True, **options: Any
+    ) -> None:
+        self.location, self.return_embedding = location, return_embedding
+        self._options = {name: value for name, value in options.items() if name != "sample"}
+        self._writing = threading.Lock()
+        if location is None:
+            self.index: str | None = index or str(uuid.uuid4())
+            self.store = _IN_MEMORY.setdefault(self.index, open_store(None, options))
+        elif index is None:
+            self.index, self.store = None, open_store(location, options)
+        else:
+            raise InputError("index names a store in memory; name a collection in the location, after a #")
+
+    @classmethod
+    def from_documents(cls, documents: Iterable[Document], **kwargs: Any) -> Self:
+        """Load embedded documents at once, which fits the codec of a new store. Equal ids overwrite."""
+        self = cls(**kwargs)
+        self._write(self.store.load, _checked(documents))
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        """The settings. The documents and the fitted codec stay in the store."""
+        if isinstance(self.location, Store):
+            raise SerializationError("a document store made from an open Store cannot be saved; give it a location")
+        options = {name: value.spec if isinstance(value, Codec) else value for name, value in self._options.items()}
+        place = {"index": self.index} if self.location is None else {"location": str(self.location)}
+        return default_to_dict(self, **place, return_embedding=self.return_embedding, **options)
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        return default_from_dict(cls, data)
+
+    def count_documents(self) -> int:
+        return len(self.store)
+
+    def count_documents_by_filter(self, filters: Filters) -> int:
+        return self.store.count(to_where(filters))
+
+    def filter_documents(self, filters: Filters = None) -> list[Document]:
+        return list(map(to_document, self.store.iterate(to_where(filters), vectors=self.return_embedding)))
+
+    def write_documents(self, documents: list[Document], policy: DuplicatePolicy = DuplicatePolicy.NONE) -> int:
+        """With no policy a known id is an error, as in Haystack's own store; nothing is written then."""
+        documents = _checked(documents)
+        with self._writing:
+            if policy != DuplicatePolicy.OVERWRITE:
+                documents = self._new(documents, skip=policy == DuplicatePolicy.SKIP)
+            self._write(self.store.upsert, documents)
+        return len(documents)
+
+    def update_by_filter(self, filters: Filters, meta: dict[str, Any]) -> int:
+        """Merge `meta` into the metadata of the documents that pass."""
+        with self._writing:
+            records = list(self.store.iterate(_required(filters), vectors=False))
+            return self.store.update([r.id for r in records], [r.metadata | as_json(meta) for r in records])
+
+    def delete_documents(self, document_ids: list[str]) -> None:
+        self.store.delete(stored_ids(self.store, document_ids))
+
+    def delete_by_filter(self, filters: Filters) -> int:
+        return self.store.delete(where=_required(filters))
+
+    def delete_all_documents(self) -> None:
+        self.store.clear()
+
+    def embedding_retrieval(
+        self,
+        query_embedding: list[float],
+        filters: Filters = None,
+        top_k: int = 10,
+        scale_score: bool = False,
+        return_embedding: bool = False,
+    ) -> list[Document]:
+        """The nearest documents. `scale_score` turns the store's score into (cosine + 1) / 2, as Haystack does."""
+        hits = self.store.search(query_embedding, top_k, to_where(filters), vectors=return_embedding) if top_k else []
+        if not scale_score:
+            return [to_document(hit, hit.score) for hit in hits]
+        scored = zip(hits, cosines(self.store, query_embedding, hits), strict=True)
+        return [to_document(hit, (cosine + 1) / 2) for hit, cosine in scored]
+
+    count_documents_async = in_thread(count_documents)
+    count_documents_by_filter_async = in_thread(count_documents_by_filter)
+    filter_documents_async = in_thread(filter_documents)
+    write_documents_async = in_thread(write_documents)
+    update_by_filter_async = in_thread(update_by_filter)
+    delete_documents_async = in_thread(delete_documents)
+    delete_by_filter_async = in_thread(delete_by_filter)
+    delete_all_documents_async = in_thread(delete_all_documents)
+    embedding_retrieval_async = in_thread(embedding_retrieval)
+
+    def _new(self, documents: list[Document], skip: bool) -> list[Document]:
+        ids = stored_ids(self.store, [document.id for document in documents])
+        known = {str(record.id) for record in self.store.get(ids, vectors=False)}
+        new = []
+        for document in documents:
+            if document.id not in known:
+                known.add(document.id)
+                new.append(document)
+            elif not skip:
+                raise DuplicateIdError(f"the id {document.id!r} exists already; nothing was written")
+        return new
+
+    def _write(self, write: Callable[..., object], documents: list[Document]) -> None:
+        if documents:
+            write(
+                stored_ids(self.store, [document.id for document in documents]),
+                [document.embedding for document in documents],
+                [document.content for document in documents],
+                list(map(document_metadata, documents)),
+            )
+
+
+def _checked(documents: Any) -> list[Document]:
+    listed: list[Any] = list(documents) if isinstance(documents, Iterable) else [None]
+    if not all(isinstance(document, Document) for document in listed):
+        raise InputError("documents must be a list of Haystack Documents")
+    return listed
+
+
+def _required(filters: Filters) -> Where:
+    if (where := to_where(filters)) is None:
+        raise InvalidFilterError("the filter is empty, and would pass every document")
+    return where

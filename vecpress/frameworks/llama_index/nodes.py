@@ -1,0 +1,37 @@
+"""Nodes as records, in the layout of LlamaIndex's own database stores, so that a migrated index reads the same.
+
+The node's metadata lies flat, for filters, beside the whole node as JSON. Ours leaves default values out of that JSON:
+they would take more bytes than the vector's code.
+"""
+
+import orjson
+from llama_index.core.schema import BaseNode, ImageNode, IndexNode, MetadataMode, TextNode
+from llama_index.core.vector_stores.utils import metadata_dict_to_node
+from pydantic_core import from_json
+
+from vecpress.records import Hit, Metadata, Record
+
+CONTENT, KIND, SOURCE = "_node_content", "_node_type", "ref_doc_id"
+LISTED_KINDS = [IndexNode.class_name(), ImageNode.class_name()]  # a VectorStoreIndex keeps its own list of these
+
+
+def node_text(node: BaseNode) -> str:
+    return node.get_content(MetadataMode.NONE)
+
+
+def node_metadata(node: BaseNode) -> Metadata:
+    fields = node.model_dump(mode="json", exclude_defaults=True, exclude={"embedding", "text", "text_resource"})
+    fields.pop("class_name", None)
+    source = dict.fromkeys((SOURCE, "doc_id", "document_id"), node.ref_doc_id or "None")
+    content = orjson.dumps(fields)
+    flat = orjson.loads(content).get("metadata", {})  # NaN has become None
+    return {**source, **flat, SOURCE: source[SOURCE], CONTENT: content.decode(), KIND: node.class_name()}
+
+
+def to_node(record: Hit | Record) -> BaseNode:
+    metadata, text = record.metadata, record.document
+    if CONTENT not in metadata:  # written by something other than LlamaIndex
+        return TextNode(id_=str(record.id), text=text or "", metadata=metadata)
+    if metadata.get(KIND) == "TextNode" and text:  # the common case, at half the cost
+        return TextNode(**from_json(metadata[CONTENT]) | {"text": text})
+    return metadata_dict_to_node(metadata, text or None)

@@ -1,0 +1,58 @@
+"""What the three frameworks' classes share: opening a store, text ids, JSON metadata and comparable scores."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+
+import vecpress
+from vecpress.errors import InputError
+from vecpress.records import Hit, Id
+from vecpress.store import Store
+
+Location = str | os.PathLike[str] | Store | None
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_LENIENT = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+
+
+def open_store(location: Location, options: dict[str, Any]) -> Store:
+    if not isinstance(location, Store):
+        return vecpress.open(location, **options)
+    if options:
+        raise InputError(f"an open store takes no options; pass {', '.join(options)} when you open it")
+    return location
+
+
+def stored_ids(store: Store, ids: Iterable[str]) -> list[Id]:
+    """The frameworks' ids are text, so "7" has to find the 7 of a store that was migrated with integer ids."""
+    if isinstance(ids, str):
+        raise InputError(f"ids must be a list; got the string {ids!r}")
+    ids = list(ids)
+    numbers = [int(id) for id in ids if isinstance(id, str) and _INTEGER.fullmatch(id)]
+    found = {str(record.id): record.id for record in store.get(numbers, vectors=False)} if numbers else {}
+    return [found.get(id, id) for id in ids]
+
+
+def as_json(metadata: Any) -> Any:
+    """Metadata as loaders make it, in JSON's types: dates, UUIDs and paths become text, and NaN becomes None."""
+    try:
+        return orjson.loads(orjson.dumps(metadata, default=os.fspath, option=_LENIENT))
+    except orjson.JSONEncodeError:
+        return metadata  # the store names the record and the value that it cannot hold
+
+
+def cosines(store: Store, query: Sequence[float], hits: Sequence[Hit]) -> list[float]:
+    """The hits' scores as cosines in [-1, 1], taking each vector under dot and l2 to be as long as the query."""
+    scores = [hit.score for hit in hits]
+    if store.metric != "cosine":
+        squared_length = float(np.square(query).sum()) or 1.0
+        scores = [s / squared_length if store.metric == "dot" else 1 + s / (2 * squared_length) for s in scores]
+    return [-1.0 if score < -1 else 1.0 if score > 1 else score for score in scores]
+
+
+def relevances(store: Store, query: Sequence[float], hits: Sequence[Hit]) -> list[float]:
+    """Cosines with the negative ones raised to 0."""
+    return [cosine if cosine > 0 else 0.0 for cosine in cosines(store, query, hits)]
