@@ -1,6 +1,7 @@
 """What a store says of itself, so that its location is enough to reopen it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -25,15 +26,15 @@ class Description:
     # Set from the moment a migration creates the store until it has finished. `Store` refuses to open such a store.
     migration: MigrationState | None = None
 
-    @property
+    @cached_property
     def dim(self) -> int:
         return self.codec.dim
 
-    @property
+    @cached_property
     def metric(self) -> Metric:
         return self.codec.metric
 
-    @property
+    @cached_property
     def code_size(self) -> int:
         """The bytes stored for a vector: its code, then its refining code."""
         return self.codec.code_size + (self.refine.code_size if self.refine else 0)

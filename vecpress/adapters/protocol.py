@@ -37,7 +37,7 @@ class Candidates(NamedTuple):
 class Adapter(ABC):
     """One collection of one database. Records are read and written only once it has a description or a plan."""
 
-    uses_route: ClassVar[bool] = True  # False if it scans the codes itself, and takes embeddings in place of routes
+    uses_route: ClassVar[bool] = True  # False if it scans the codes itself; its routes then have width 0
     location: str  # for messages and commands; never holds a secret
 
     @abstractmethod

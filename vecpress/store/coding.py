@@ -1,6 +1,7 @@
 """Between plain records and the rows that a store holds."""
 
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Rows
 from vecpress.arrays import Bytes, Floats, Mask, Metric, as_vectors
 from vecpress.errors import InputError
-from vecpress.records import Batch, Id
+from vecpress.records import Batch, Id, Record
+
+Array = TypeVar("Array", Bytes, Floats)
 
 
 def checked_vectors(
@@ -51,8 +54,7 @@ def encode(description: Description | None, vectors: Floats | None, has_vector: 
     codes = description.codec.encode(vectors)
     if description.refine:
         codes = np.hstack([codes, description.refine.encode(vectors)])
-    routes = description.route.of_rows(vectors) if description.route else vectors
-    return _spread(codes, has_vector), _spread(routes, has_vector)
+    return _spread(codes, has_vector), _routes(description, vectors, has_vector)
 
 
 def decode(description: Description, codes: Bytes) -> Floats:
@@ -63,22 +65,37 @@ def decode(description: Description, codes: Bytes) -> Floats:
 
 def routes_of(description: Description | None, rows: Rows) -> Floats:
     """Routes [n, width] for stored rows, whose embeddings are gone."""
-    vectors = as_batch(description, rows, vectors=True).vectors
     if description is None or description.route is None:
-        return vectors
-    return _spread(description.route.of_rows(vectors[rows.has_vector]), rows.has_vector)
+        return np.empty((len(rows.contents), 0), np.float32)
+    return _routes(description, decode(description, rows.codes[rows.has_vector]), rows.has_vector)
+
+
+def as_records(description: Description | None, rows: Rows, vectors: bool) -> list[Record]:
+    """Stored rows as plain records. Without `vectors`, nothing is decoded and none has a vector."""
+    present = rows.has_vector.tolist()
+    if description is None or not vectors or not any(present):
+        return [Record(id, None, document, metadata) for id, document, metadata in rows.contents]
+    decoded = iter(decode(description, rows.codes if all(present) else rows.codes[rows.has_vector]))
+    return [
+        Record(id, next(decoded) if has_vector else None, document, metadata)
+        for (id, document, metadata), has_vector in zip(rows.contents, present, strict=True)
+    ]
 
 
 def as_batch(description: Description | None, rows: Rows, vectors: bool) -> Batch:
-    """Stored rows as plain records. Without `vectors`, nothing is decoded and none has a vector."""
-    ids, documents, metadata = ([content[part] for content in rows.contents] for part in range(3))
+    """The same, column by column."""
+    ids, documents, metadata = (list(map(itemgetter(part), rows.contents)) for part in range(3))
     if description is None or not vectors:
-        return Batch(ids, np.zeros((len(ids), 0), np.float32), documents, metadata, np.zeros(len(ids), bool))  # type: ignore[arg-type]
+        return Batch(ids, np.zeros((len(ids), 0), np.float32), documents, metadata, np.zeros(len(ids), bool))
     decoded = _spread(decode(description, rows.codes[rows.has_vector]), rows.has_vector)
-    return Batch(ids, decoded, documents, metadata, None if rows.has_vector.all() else rows.has_vector)  # type: ignore[arg-type]
+    return Batch(ids, decoded, documents, metadata, None if rows.has_vector.all() else rows.has_vector)
 
 
-def _spread(present: Any, has_vector: Mask) -> Any:
+def _routes(description: Description, vectors: Floats, has_vector: Mask) -> Floats:
+    return _spread(description.route.of_rows(vectors) if description.route else vectors[:, :0], has_vector)
+
+
+def _spread(present: Array, has_vector: Mask) -> Array:
     if len(present) == len(has_vector):
         return present
     spread = np.zeros((len(has_vector), present.shape[1]), present.dtype)

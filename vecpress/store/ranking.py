@@ -40,22 +40,21 @@ def candidate_count(description: Description, k: int, rows: int) -> int:
 
 def search(adapter: Adapter, description: Description, queries: Floats, request: Request) -> list[list[Hit]]:
     """The hits of each of `queries` [n, dim], best first."""
-    step = max(CHUNK_BYTES // (request.candidates * (description.code_size + CANDIDATE_OVERHEAD)), 1)
-    results: list[list[Hit]] = []
-    for start in range(0, len(queries), step):
-        chunk = queries[start : start + step]
-        hits, complete = _attempt(adapter, description, chunk, request)
-        if not complete:  # a winner was deleted or replaced meanwhile
-            with adapter.paused_writes():
-                hits, _ = _attempt(adapter, description, chunk, request)
-        results += hits
+    step = CHUNK_BYTES // (request.candidates * (description.code_size + CANDIDATE_OVERHEAD)) or 1
+    if not 0 < len(queries) <= step:
+        chunks = (queries[start : start + step] for start in range(0, len(queries), step))
+        return [hits for chunk in chunks for hits in search(adapter, description, chunk, request)]
+    results, complete = _attempt(adapter, description, queries, request)
+    if not complete:  # a winner was deleted or replaced meanwhile
+        with adapter.paused_writes():
+            results, _ = _attempt(adapter, description, queries, request)
     return results
 
 
 def _attempt(
     adapter: Adapter, description: Description, queries: Floats, request: Request
 ) -> tuple[list[list[Hit]], bool]:
-    routes = description.route.of_queries(queries) if description.route else queries
+    routes = description.route.of_queries(queries) if description.route else queries[:, :0]
     reranks = description.refine is not None or adapter.uses_route
     count = request.candidates if reranks else request.k
     winners = adapter.search(

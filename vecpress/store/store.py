@@ -154,7 +154,7 @@ class Store:
         if not wanted or not self._exists():
             return []
         rows = self.adapter.read(list(dict.fromkeys(wanted)))
-        found = {record.id: record for record in coding.as_batch(self.description, rows, vectors)}
+        found = {record.id: record for record in coding.as_records(self._description, rows, vectors)}
         return [found[id] for id in wanted if id in found]
 
     def batches(
@@ -194,18 +194,10 @@ class Store:
         """Copy every record, with its code unchanged, into a new `faiss:DIR` store; with `replace`, over an old one."""
         from vecpress.adapters.faiss.copying import save_copy
 
-        def batches() -> Iterator[tuple[Rows, Floats]]:
-            for rows in self.adapter.scan(None, 16 * BATCH_SIZE) if self._exists() else ():
-                yield rows, coding.as_batch(self._description, rows, vectors=True).vectors
-
         with self.adapter.paused_writes():
-            save_copy(
-                getattr(self.adapter, "folder", None),
-                self.description or self._settings.plan,
-                batches(),
-                location,
-                replace,
-            )
+            scan = self.adapter.scan(None, 16 * BATCH_SIZE) if self._exists() else ()
+            folder = getattr(self.adapter, "folder", None)
+            save_copy(folder, self.description or self._settings.plan, scan, location, replace)
 
     def info(self) -> dict[str, Any]:
         """What the store is and holds, as JSON values. `advice` has the command that would shrink it, if one would."""
@@ -328,7 +320,7 @@ class Store:
 
 def _is_flat(queries: Any) -> bool:
     """Whether valid `queries` are one 1-D vector."""
-    return not hasattr(queries[0], "__len__") if isinstance(queries, list | tuple) else np.ndim(queries) == 1
+    return not hasattr(queries[0], "__len__") if isinstance(queries, list | tuple) else np.asarray(queries).ndim == 1
 
 
 def _advice(description: Description, location: str) -> str | None:

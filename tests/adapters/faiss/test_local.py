@@ -10,7 +10,7 @@ import pytest
 
 import vecpress
 from tests.store.model import Model, embeddings, exact_scores, random_filter, random_metadata, recall
-from vecpress.adapters.faiss import columns, journal, sizes
+from vecpress.adapters.faiss import columns, journal, sizes, table
 from vecpress.errors import FormatError, InputError, StorageError, VecpressError
 
 
@@ -158,6 +158,24 @@ def test_a_handle_on_a_removed_store_cannot_write_to_its_successor(folder, locat
             old.upsert(["old"], [1, 2])
         old.close()
         assert [record.id for record in vecpress.open(location)] == ["new"]
+
+
+def test_a_record_that_the_table_has_lost_is_not_passed_over(folder, location):
+    with vecpress.open(location) as store:
+        store.upsert([0, 1], [[1, 2], [2, 1]])
+    with closing(sqlite3.connect(folder / "store.sqlite", isolation_level=None)) as connection:
+        connection.execute("DELETE FROM records WHERE id = 0")
+    with pytest.raises(FormatError, match="disagree"), vecpress.open(location) as store:
+        store.search([1, 2])
+
+
+def test_a_search_is_right_when_recent_hits_overflow(monkeypatch):
+    monkeypatch.setattr(table, "RECENT_BYTES", 2000)
+    store, vectors = vecpress.open(codec="float32"), embeddings(50, 8)
+    store.upsert(range(50), vectors, [str(n) for n in range(50)])
+    for row in [*range(50), *range(50)]:
+        hits = store.search(vectors[row], k=3)
+        assert (hits[0].id, [hit.document for hit in hits]) == (row, [str(hit.id) for hit in hits])
 
 
 class TestDamage:

@@ -8,20 +8,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vecpress.adapters.description import Description
 from vecpress.adapters.faiss.database import FILE_NAME
 from vecpress.adapters.faiss.journal import SNAPSHOT_PREFIX
 from vecpress.adapters.faiss.local import LocalAdapter, is_store
 from vecpress.adapters.locations import parse_location
 from vecpress.adapters.protocol import Rows
-from vecpress.arrays import Floats
 from vecpress.errors import InputError, StorageError
 
 
 def save_copy(
     source: Path | None,
     description: Description | dict[str, Any],
-    batches: Iterable[tuple[Rows, Floats]],
+    batches: Iterable[Rows],
     location: str,
     over_old: bool,
 ) -> None:
@@ -40,8 +41,8 @@ def save_copy(
                 copy.create(replace(description, route=None))
             else:
                 copy.save_plan(description)
-            for rows, vectors in batches:
-                copy.write(rows, vectors)
+            for rows in batches:
+                copy.write(rows, np.empty((len(rows.contents), 0), np.float32))
             copy.optimize()
         _move(draft, folder)
     except OSError as error:
@@ -53,7 +54,7 @@ def save_copy(
 def _check_free(folder: Path, over_old: bool) -> None:
     if is_store(folder) and not over_old:
         raise InputError(f"there is a store in {folder} already; pass replace=True to replace it")
-    own = (f"{FILE_NAME}*", f"*{SNAPSHOT_PREFIX}*.vecpress*") if is_store(folder) else ()
+    own = (f"{FILE_NAME}*", f"{SNAPSHOT_PREFIX}*.vecpress*") if is_store(folder) else ()
     for path in folder.iterdir() if folder.exists() else ():
         if not any(map(path.match, own)):
             raise InputError(f"{folder} holds {path.name}, which is no part of a store; save to a folder of its own")

@@ -164,7 +164,7 @@ class Database:
                     f"{FORMAT_VERSION}: upgrade vecpress to open a newer format"
                 )
             connection.executescript(
-                "PRAGMA trusted_schema = OFF; PRAGMA synchronous = FULL; PRAGMA cache_size = -65536;"
+                "PRAGMA trusted_schema = OFF; PRAGMA synchronous = FULL; PRAGMA cache_size = -32768;"
                 "PRAGMA journal_size_limit = 1048576; PRAGMA wal_autocheckpoint = 256;"
             )
         except BaseException:

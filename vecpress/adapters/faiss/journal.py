@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from vecpress.arrays import Bytes, Floats, Ints
+from vecpress.arrays import Bytes, Ints
 from vecpress.codecs import Codec
 from vecpress.errors import FormatError, VecpressError
 from vecpress.index import VectorIndex
@@ -41,7 +41,6 @@ class Change(NamedTuple):
     records: int  # how many were inserted, with or without a vector
     added: Ints  # the rows of those that have one
     codes: Bytes
-    vectors: Floats | None
     removed: Ints
 
 
@@ -74,7 +73,7 @@ class Journal:
         added, removed = (np.frombuffer(b"".join(entry[part] for entry in entries), "<i8") for part in (4, 5))
         if entries:
             codes = np.frombuffer(b"".join(entry[6] for entry in entries), np.uint8)
-            self._apply(added, codes.reshape(len(added), codec.code_size if codec else 0), None, removed)
+            self._apply(added, codes.reshape(len(added), codec.code_size if codec else 0), removed)
             self.totals = Totals(*entries[-1][:4])
         if reload and connection.execute("SELECT 1 FROM records WHERE row >= ?", [self.totals.next_row]).fetchone():
             raise FormatError(f"the store in {self._folder} is damaged: its journal ends before its records do")
@@ -83,9 +82,9 @@ class Journal:
     def append(self, connection: Connection, change: Change) -> None:
         """Apply a change and log it. If the transaction then fails, this journal must be dropped."""
         try:
-            self._apply(change.added, change.codes, change.vectors, change.removed)
+            self._apply(change.added, change.codes, change.removed)
         except BaseException:  # Ctrl-C, say. A store in memory has no files to recover from.
-            self._apply(change.added[:0], change.codes, None, change.added)
+            self._apply(change.added[:0], change.codes, change.added)
             raise
         entry, next_row, records, _ = self.totals
         records += change.records - len(change.removed)
@@ -112,8 +111,12 @@ class Journal:
         """Move the journal into a new file. It counts only once the transaction commits; then call `sweep`."""
         if self._folder is None or self.index is None:
             return
+        self._delete(
+            [path for path in self._folder.glob(f"{SNAPSHOT_PREFIX}*.vecpress*") if path != self._path(self.snapshot)]
+        )
+        if self.totals.entry == self.snapshot:
+            return
         self.totals = self.totals._replace(entry=self.totals.entry + 1)
-        self._delete([path for path in self._folder.glob(f"*{SNAPSHOT_PREFIX}*") if path != self._path(self.snapshot)])
         self.index.save(self._path(self.totals.entry))
         connection.execute("DELETE FROM journal")
         self._log(connection, None, None, None)
@@ -123,10 +126,10 @@ class Journal:
         """Delete a snapshot that a committed one has replaced."""
         self._delete([self._path(snapshot)])
 
-    def _apply(self, added: Ints, codes: Bytes, vectors: Floats | None, removed: Ints) -> None:
+    def _apply(self, added: Ints, codes: Bytes, removed: Ints) -> None:
         self._backlog += len(added) + len(removed)
         if self.index is not None and len(added):
-            self.index.add(added, codes, vectors)
+            self.index.add(added, codes)
         if self.index is not None and len(removed):
             self.index.remove(removed)
 

@@ -43,6 +43,7 @@ class LocalAdapter(Adapter):
         self._description: Description | None = None
         self._journal = Journal(self.folder)
         self._columns = Columns()
+        self._recent = table.Recent()
         self._selections: dict[Filter, Selection] = {}
         self._changes = 0  # counts changes to the index, so that a search can tell if one overlapped it
         self._stale = True
@@ -93,9 +94,9 @@ class LocalAdapter(Adapter):
             table.insert(connection, totals.next_row, contents, _each_code(codes[:, size:], has_vector.tolist()))
             added = np.flatnonzero(has_vector)
             if len(added) < len(contents):
-                codes, routes = codes[added], routes[added]
+                codes = codes[added]
             removed = np.array(replaced, np.int64)
-            self._change(connection, Change(len(contents), added + totals.next_row, codes[:, :size], routes, removed))
+            self._change(connection, Change(len(contents), added + totals.next_row, codes[:, :size], removed))
 
     def delete(self, ids: list[Id]) -> int:
         with self._writing() as connection:
@@ -107,7 +108,7 @@ class LocalAdapter(Adapter):
 
     def read(self, ids: list[Id]) -> Rows:
         with self._reading() as connection:
-            return self._rows(connection, table.rows_of(connection, ids))
+            return self._rows(table.records_of(connection, ids))
 
     def scan(self, where: Filter | None, batch_size: int) -> Iterator[Rows]:
         """In the order written. No lock is held between batches; records written meanwhile are left out."""
@@ -123,7 +124,7 @@ class LocalAdapter(Adapter):
                     rows = passing[np.searchsorted(passing, start) :][:batch_size].tolist()
                 if not rows:
                     return
-                batch, start = self._rows(connection, rows), rows[-1] + 1
+                batch, start = self._rows(table.records(connection, rows)), rows[-1] + 1
             if batch.contents:
                 yield batch
 
@@ -137,8 +138,7 @@ class LocalAdapter(Adapter):
         with self._database:
             if self._stale or self._database.changed():
                 self._stale = True
-                with self._reading():
-                    pass
+                self.count(None)  # catches up
             selection = None if where is None else self._selection(where)
             index, changes, count = self._journal.index, self._changes, min(count, self._journal.totals.vectors, MAX_K)
         if index is None or count == 0:
@@ -153,11 +153,14 @@ class LocalAdapter(Adapter):
             if not codes:
                 return found
             refining = table.refining_codes(connection, list({row for each in found for row in each.keys}))
-            return [each._replace(codes=self._codes(each.keys, refining)) for each in found]
+            return [each._replace(codes=self._codes(each.keys, refining)) if each.keys else each for each in found]
 
     def contents(self, keys: list[Any]) -> Sequence[Content | None]:
         with self._database as connection:
-            return table.contents(connection, keys)
+            contents = self._recent.contents(connection, keys)
+            if connection.in_transaction and None in contents:  # writes are paused, so none has just been deleted
+                raise self._disagreement()
+            return contents
 
     def paused_writes(self) -> AbstractContextManager[Any]:
         return self._reading()
@@ -254,13 +257,13 @@ class LocalAdapter(Adapter):
 
     def _forget(self) -> None:
         """Drop all that was derived from the files."""
-        self._journal, self._stale = Journal(self.folder), True
+        self._journal, self._recent, self._stale = Journal(self.folder), table.Recent(), True
         self._rows_changed(None)
 
     def _delete(self, connection: Connection, rows: list[int]) -> int:
         if rows:
             table.delete(connection, rows)
-            self._change(connection, Change(0, _NO_ROWS, np.empty((0, 0), np.uint8), None, np.array(rows, np.int64)))
+            self._change(connection, Change(0, _NO_ROWS, np.empty((0, 0), np.uint8), np.array(rows, np.int64)))
         return len(rows)
 
     def _passing(self, connection: Connection, where: Filter) -> Ints:
@@ -278,25 +281,26 @@ class LocalAdapter(Adapter):
         self._selections[where] = selection
         return selection
 
-    def _rows(self, connection: Connection, rows: list[int]) -> Rows:
-        found = {row: content for row, content in zip(rows, table.contents(connection, rows), strict=True) if content}
-        refining = table.refining_codes(connection, rows)
-        has_vector = np.array([row in refining for row in found], bool)
-        codes = np.zeros((len(found), self._description.code_size if self._description else 0), np.uint8)
+    def _rows(self, stored: list[table.Stored]) -> Rows:
+        refining = {row: code for row, _, code in stored if code is not None}
+        has_vector = np.array([code is not None for _, _, code in stored], bool)
+        codes = np.zeros((len(stored), self._description.code_size if self._description else 0), np.uint8)
         if refining:
-            codes[has_vector] = self._codes([row for row in found if row in refining], refining)
-        return Rows(list(found.values()), codes, has_vector)
+            codes[has_vector] = self._codes(list(refining), refining)
+        return Rows([content for _, content, _ in stored], codes, has_vector)
 
     def _codes(self, rows: Sequence[int], refining: dict[int, bytes]) -> Bytes:
         """[len(rows), code_size]: the first codec's codes from the index, beside the refining ones."""
         assert self._journal.index is not None
-        assert self._description
         try:
             first = self._journal.index.codes(np.array(rows, np.int64))
-            second = np.frombuffer(b"".join([refining[row] for row in rows]), np.uint8)
-            return np.hstack([first, second.reshape(len(rows), self._description.code_size - first.shape[1])])
+            second = b"".join([refining[row] for row in rows])
+            return np.hstack([first, np.frombuffer(second, np.uint8).reshape(len(rows), -1)]) if second else first
         except (KeyError, ValueError) as error:
-            raise FormatError(f"{self.location} is damaged: its index and its records disagree") from error
+            raise self._disagreement() from error
+
+    def _disagreement(self) -> FormatError:
+        return FormatError(f"{self.location} is damaged: its index and its records disagree")
 
     def _check_vacant(self) -> None:
         """Refuse a place that holds something else."""

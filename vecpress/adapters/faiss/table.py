@@ -16,7 +16,11 @@ from vecpress.errors import FormatError
 from vecpress.records import Content, Id
 
 _CONTENT = "SELECT row, id, document, metadata, checksum FROM records"
+_STORED = "SELECT row, id, document, metadata, checksum, refine FROM records"
 _SIGNED_LIMIT = 2**63
+RECENT_BYTES, RECENT_OVERHEAD = 16 * 2**20, 300
+
+Stored = tuple[int, Content, bytes | None]  # row, record, refining code (None without a vector)
 
 
 def insert(connection: Connection, first_row: int, contents: list[Content], refine: Iterable[bytes | None]) -> None:
@@ -25,7 +29,7 @@ def insert(connection: Connection, first_row: int, contents: list[Content], refi
     def stored() -> Iterator[tuple[Any, ...]]:
         for row, ((id, document, metadata), code) in enumerate(zip(contents, refine, strict=True), first_row):
             key, text = _key(id), orjson.dumps(metadata).decode() if metadata else None
-            checksum = crc32(f"{row}{key!a}{document}{text}".encode())
+            checksum = _checksum(row, key, document, text)
             yield row, key, document, text, checksum, code and code + crc32(code, row).to_bytes(4)
 
     connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", stored())
@@ -45,10 +49,33 @@ def rows_between(connection: Connection, start: int, stop: int, limit: int = -1)
     return [row for (row,) in connection.execute(query, (start, stop, limit))]
 
 
-def contents(connection: Connection, rows: list[int]) -> list[Content | None]:
-    """The records in `rows`, in order; None for one that is gone. Each has metadata of its own."""
-    found = {stored[0]: stored for stored in select_in(connection, f"{_CONTENT} WHERE row IN", rows)}
-    return [_content(*found[row]) if row in found else None for row in rows]
+def records(connection: Connection, rows: list[int]) -> list[Stored]:
+    """Those of the distinct `rows` that exist, ascending if they were given so."""
+    return [_stored(*found) for found in select_in(connection, f"{_STORED} WHERE row IN", rows)]
+
+
+def records_of(connection: Connection, ids: list[Id]) -> list[Stored]:
+    """Those of the distinct `ids` that exist."""
+    return [_stored(*found) for found in select_in(connection, f"{_STORED} WHERE id IN", list(map(_key, ids)))]
+
+
+class Recent:
+    """The contents of recent hits. What a row holds never changes, so they need no invalidation."""
+
+    def __init__(self) -> None:
+        self._texts: dict[int, tuple[Id, str | None, str]] = {}
+        self._size = 0
+
+    def contents(self, connection: Connection, rows: list[int]) -> list[Content | None]:
+        """The records in `rows`, in order; None for one that is gone. Each has metadata of its own."""
+        texts = self._texts
+        if unknown := [row for row in rows if row not in texts]:
+            for row, key, document, text, checksum in select_in(connection, f"{_CONTENT} WHERE row IN", unknown):
+                texts[row] = _checked_id(row, key, document, text, checksum), document, text or "{}"
+                self._size += RECENT_OVERHEAD + len(document or "") + len(text or "")
+            if self._size > RECENT_BYTES:
+                self._texts, self._size = {}, 0
+        return [found and (found[0], found[1], orjson.loads(found[2])) for found in map(texts.get, rows)]
 
 
 def contents_from(connection: Connection, start: int) -> Iterator[tuple[int, Content]]:
@@ -60,10 +87,7 @@ def contents_from(connection: Connection, start: int) -> Iterator[tuple[int, Con
 def refining_codes(connection: Connection, rows: list[int]) -> dict[int, bytes]:
     """For those of `rows` that have a vector, the refining code; it is empty if the store has no such codec."""
     found = select_in(connection, "SELECT row, refine FROM records WHERE refine NOT NULL AND row IN", rows)
-    for row, sealed in found:
-        if sealed != b"" and (type(sealed) is not bytes or crc32(sealed[:-4], row).to_bytes(4) != sealed[-4:]):
-            raise _damaged(row)
-    return {row: sealed[:-4] for row, sealed in found}
+    return {row: _unsealed(row, sealed) for row, sealed in found}
 
 
 def read_note(connection: Connection, name: str) -> bytes | None:
@@ -91,10 +115,28 @@ def _key(id: Id) -> Id | bytes:
     return id if isinstance(id, str) or id < _SIGNED_LIMIT else id.to_bytes(8)
 
 
-def _content(row: int, key: Any, document: Any, text: Any, checksum: Any) -> Content:
-    if crc32(f"{row}{key!a}{document}{text}".encode()) != checksum:
+def _checked_id(row: int, key: Any, document: Any, text: Any, checksum: Any) -> Id:
+    if _checksum(row, key, document, text) != checksum:
         raise _damaged(row)
-    return int.from_bytes(key) if type(key) is bytes else key, document, orjson.loads(text) if text else {}
+    return int.from_bytes(key) if type(key) is bytes else key
+
+
+def _checksum(row: int, key: Any, document: Any, text: Any) -> int:
+    return crc32(f"{row}{key!a}{document}{text}".encode())
+
+
+def _content(row: int, key: Any, document: Any, text: Any, checksum: Any) -> Content:
+    return _checked_id(row, key, document, text, checksum), document, orjson.loads(text) if text else {}
+
+
+def _stored(row: int, key: Any, document: Any, text: Any, checksum: Any, sealed: Any) -> Stored:
+    return row, _content(row, key, document, text, checksum), None if sealed is None else _unsealed(row, sealed)
+
+
+def _unsealed(row: int, sealed: Any) -> bytes:
+    if sealed != b"" and (type(sealed) is not bytes or crc32(sealed[:-4], row).to_bytes(4) != sealed[-4:]):
+        raise _damaged(row)
+    return bytes(sealed[:-4])
 
 
 def _damaged(row: int) -> FormatError:
