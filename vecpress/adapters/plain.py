@@ -6,6 +6,7 @@ from typing import Self
 
 from vecpress.adapters.description import MigrationState
 from vecpress.arrays import Metric
+from vecpress.codecs import Codec
 from vecpress.records import Batch
 
 
@@ -17,6 +18,7 @@ class Source(ABC):
     metric: Metric | None = None  # None if the source does not say
     model: str | None = None
     lossy: str | None = None  # the codes that the vectors are decoded from, if they are not the originals
+    codec: Codec | None = None  # the codec of those codes, if it is one of ours
     extras: Sequence[str] = ()  # the names of what `batches` leaves out: sparse or further vectors, binary columns
     migration: MigrationState | None = None  # set while the migration that writes it is unfinished
 

@@ -13,11 +13,12 @@ from vecpress.evaluation.recall import ties_with_best
 MIN_ROWS_TO_FIT = 256  # fewer say too little of the rows to come, so a codec that works unfitted stays so
 SEARCH_LOSS = 0.01  # of recall, that a store's shortcuts usually cost on top of the codec's
 TRELLIS_BITS = (1, 1.5, 2, 3, 4, 6)
+SMALLEST_TRELLIS = 16  # bytes
 
 
 def ladder(dim: int, stock: bool = False) -> list[str]:
     """Specs from small to exact, each the best of its size. With `stock`, those that a FAISS file can hold."""
-    sizes = sorted({max(round(dim * bits / 8), 8) for bits in TRELLIS_BITS})
+    sizes = sorted({max(round(dim * bits / 8), SMALLEST_TRELLIS) for bits in TRELLIS_BITS})
     small = ["int4"] if stock else [f"trellis:bytes={size}" for size in sizes if size < dim]
     return [*small, "int8", "float16", "float32"]
 

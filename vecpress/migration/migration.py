@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Collection
-from contextlib import closing
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from vecpress.adapters.files import Picks
 from vecpress.adapters.locations import Location
 from vecpress.arrays import Metric
 from vecpress.codecs import Codec
-from vecpress.errors import InputError
+from vecpress.errors import InputError, StorageError
 from vecpress.migration.probes import Probes
 from vecpress.migration.reports import MigrationReport
 from vecpress.migration.sources import DATABASES, Place, locate, open_source
@@ -65,10 +65,11 @@ def migrate(
         times.append(time.perf_counter())
         sink.prepare(survey)
         times.append(time.perf_counter())
-        sink.copy(survey)
-        times.append(time.perf_counter())
-        copy = sink.read_back()
-        verification = check(probes, copy, min_recall)
+        with _resumable():
+            sink.copy(survey)
+            times.append(time.perf_counter())
+            copy = sink.read_back()
+            verification = check(probes, copy, min_recall)
         verification.target, verification.unfinished = str(destination), not verification.intact
         sizes = copy.store.info() if copy.store else {"disk_bytes": copy.source.disk_bytes()}
         times.append(time.perf_counter())
@@ -105,6 +106,15 @@ def read_codec(choice: CodecChoice) -> Codec | str | None:
             return read_codec(Path(choice))
         raise
     return choice
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        remedy = "The migration is unfinished; once that is mended, run the same command again"
+        raise StorageError(f"{str(error).rstrip('.')}. {remedy}") from error
 
 
 def _check_apart(source: Location, target: Location) -> None:

@@ -73,8 +73,8 @@ class Readback:
 
     def as_stored(self, vectors: Floats) -> Floats | None:
         """What `get` would give for `vectors` [n, dim]; None if the codes are not ours to make."""
-        if isinstance(self.source, StoreSource):
-            return self.source.codec.decode(self.source.codec.encode(vectors))
+        if codec := self.source.codec:
+            return codec.decode(codec.encode(vectors))
         return None if self.source.lossy else vectors
 
     def close(self) -> None:

@@ -124,6 +124,8 @@ class StoreTarget(Target):
         self._store: store.Store | None = None
         if not self._adapter_options and in_database and holds_plain_collection(location):
             raise self._occupied()
+        if not in_database and location.path and _holds_other_files(location.path):
+            raise self._occupied()
         with closing(connect(location, **self._adapter_options)) as adapter:
             try:
                 self._existing = adapter.load()
@@ -322,6 +324,14 @@ class FaissFileTarget(FileTarget):
         labels = "ids" if survey.ids_are_labels else "rows"
         header |= {"labels": labels, "records": survey.has_contents or not survey.ids_ascend}
         return FaissWriter(self._draft, header, self.codec, self._layout, survey.count)
+
+
+def _holds_other_files(folder: Path) -> bool:
+    """Hidden files don't count, nor what a kill left of a store's creation."""
+    from vecpress.adapters.faiss.database import FILE_NAME
+
+    names = [path.name for path in folder.glob("*")]
+    return FILE_NAME not in names and not all(name.startswith((".", FILE_NAME, "lost+found")) for name in names)
 
 
 def _name(codec: Codec | str | None) -> str | None:

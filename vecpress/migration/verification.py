@@ -14,7 +14,7 @@ from vecpress.migration.comparison import Comparison
 from vecpress.migration.probes import Probes, RecallMeter
 from vecpress.migration.readback import BATCH_SIZE, Readback
 from vecpress.migration.reports import Verification
-from vecpress.migration.sources import Place, StoreSource, open_source
+from vecpress.migration.sources import Place, open_source
 from vecpress.migration.survey import MAX_NAMED, Progress, Survey
 from vecpress.records import Id
 
@@ -92,10 +92,10 @@ def _record(report: Verification, faults: Iterable[tuple[Id, str]]) -> None:
 def _better_codec(probes: Probes, target: Readback, report: Verification) -> str | None:
     """None if even float32 would not do, because the loss is the index's."""
     survey, neighbourhoods = probes.survey, probes.neighbourhoods()
-    present = target.source.codec if isinstance(target.source, StoreSource) else None
+    present = target.source.codec
     if present and neighbourhoods.recall(present) > report.recall + 2 * SEARCH_LOSS + (1 - report.min_recall):
         return None
-    for spec in ladder(survey.dim, stock=present is None):
+    for spec in ladder(survey.dim, stock=target.store is None):
         survey.progress(f"Trying {spec}", 0, None)
         codec = fitted(spec, survey.sample, survey.metric)
         if codec != present and neighbourhoods.recall(codec) >= min(report.min_recall + SEARCH_LOSS, 1):

@@ -31,6 +31,7 @@ class _Layout:
     delimiter: str
     spaced: bool = False  # a space follows each delimiter
     quoted: bool = True
+    header: list[str] | None = None  # as it was written
 
     def reader(self, lines: Any) -> Any:
         quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
@@ -50,12 +51,12 @@ class Delimited(TextTable):
             self._layout = _find_layout(path, lines)
         self._types: dict[str, list[re.Pattern[str]]] = {}  # for each column, the types that all its cells have
         try:
-            super().__init__(path, picks)
+            super().__init__(path, picks, self._layout.names)
         except _BadQuotes:
             if self._layout.delimiter != "\t":
                 raise
             self._layout = replace(self._layout, quoted=False)  # many programs write TSV without quoting
-            super().__init__(path, picks)
+            super().__init__(path, picks, self._layout.names)
 
     def _parse(self, path: Path) -> Iterator[Row]:
         layout = self._layout
@@ -65,7 +66,7 @@ class Delimited(TextTable):
                 for cells in filter(_is_filled, reader):
                     if len(cells) != len(layout.names) and not _fits(cells, layout.names):
                         raise csv.Error(f"it has {len(cells)} cells where the header has {len(layout.names)}")
-                    if [cell.strip() for cell in cells[:2]] != layout.names[:2]:  # joined files repeat their header
+                    if cells != layout.header:  # joined files repeat it
                         yield {name: cell for name, cell in zip(layout.names, cells, strict=False) if cell}
             except csv.Error as error:
                 raise _BadQuotes(f"line {layout.skipped_lines + reader.line_num:,} of {path}: {error}") from error
@@ -113,7 +114,7 @@ def _find_layout(path: Path, lines: Iterator[str]) -> _Layout:
                 break
             below = _first_rows(layout, head[number + 1 :])
             if below and _fits(below[0], names) and _is_header(names, below):
-                return replace(layout, names=_distinct(path, names))
+                return replace(layout, names=_distinct(path, names), header=top)
     raise InputError(
         f"found no header with vectors below it in {path}. The file needs a line of column names, and then rows of "
         'as many cells, each with a vector such as "[0.1, 0.2]" or with numbered columns such as v0, v1'

@@ -4,6 +4,7 @@ FAISS holds only vectors and integer labels. What else vecpress has to keep goes
 a header, and then, unless the labels are the whole records, one line for each label.
 """
 
+import base64
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,7 +19,7 @@ import orjson
 from vecpress.adapters.files.base import FileSource, FileWriter, Header, Picks, make_durable
 from vecpress.adapters.files.faiss_index import StockIndex
 from vecpress.arrays import Floats, unit_rows
-from vecpress.codecs import Codec
+from vecpress.codecs import Codec, load_codec
 from vecpress.errors import FormatError
 from vecpress.records import Batch, Content, Hit
 
@@ -43,7 +44,7 @@ class FaissFile(FileSource):
                 header = orjson.loads(lines.readline())
             if header["checksum"] == _checksum(path, beside):
                 self._adopt(header)
-                self._has_records = header["records"]
+                self._has_records, self.codec = header["records"], load_codec(base64.b64decode(header["codec"]))
             elif header["records"]:
                 raise FormatError(
                     f"{path} or {beside.name} has changed since vecpress wrote them, so they may no longer match. "
@@ -86,7 +87,8 @@ class FaissWriter(FileWriter):
     """Integer ids become the labels. With other ids, the labels are the row numbers."""
 
     def __init__(self, path: Path, header: Header, codec: Codec, layout: Any, count: int) -> None:
-        self._path, self._header, self._codec, self._layout = path, header, codec, layout
+        self._path, self._codec, self._layout = path, codec, layout
+        self._header = header | {"codec": base64.b64encode(codec.to_bytes()).decode()}
         self._codes = np.empty((count, codec.code_size), np.uint8)
         self._labels = np.arange(count)
         self._written = 0

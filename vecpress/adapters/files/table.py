@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -30,15 +30,17 @@ _NUMBERED = re.compile(r"(\D*)(\d+)(\D?)")
 class Table(FileSource):
     """A subclass calls `_find_columns` when it opens, and then gives its rows through `_chunks`."""
 
+    id_column: str | None = None
+    text_column: str | None = None
+    metadata_column: str | None = None  # holds a JSON object
+
     @abstractmethod
     def _chunks(self, size: int) -> Iterator[tuple[Floats, list[Row]]]:
         """The vectors [n, dim] of at most `size` rows, and the cells of their other columns."""
 
     def _find_columns(self, head: Mapping[str, Sequence[Any]], picks: Picks) -> None:
         """Give each column its part, from its name and its first cells."""
-        self.id_column = self._named(head, picks.id_column, ID_NAMES)
-        self.text_column = self._named(head, picks.text_column, TEXT_NAMES)
-        self.metadata_column = self._named(head, None, METADATA_NAMES)
+        self._find_named_columns(head, picks)
         others = {name: cells for name, cells in head.items() if name not in (self.id_column, self.text_column)}
         lengths = {name: length for name, cells in others.items() if (length := usual_length(cells))}
         long = [name for name in lengths if lengths[name] >= SHORTEST_EMBEDDING and _has_fractions(head[name])]
@@ -60,7 +62,13 @@ class Table(FileSource):
         self.dim = lengths[choices[0]] if choices else len(self.spread)
         self.extras = [name for name in long if name not in choices]
 
-    def _named(self, head: Mapping[str, Any], chosen: str | None, usual: Sequence[str]) -> str | None:
+    def _find_named_columns(self, names: Collection[str], picks: Picks) -> None:
+        """Fill the parts that no column has yet."""
+        self.id_column = self.id_column or self._named(names, picks.id_column, ID_NAMES)
+        self.text_column = self.text_column or self._named(names, picks.text_column, TEXT_NAMES)
+        self.metadata_column = self.metadata_column or self._named(names, None, METADATA_NAMES)
+
+    def _named(self, head: Collection[str], chosen: str | None, usual: Sequence[str]) -> str | None:
         """The column that the user chose, or else the first with a usual name. Letter case counts only in a tie."""
         for wanted in [chosen] if chosen else usual:
             alike = [wanted] if wanted in head else [name for name in head if _plain(name) == _plain(wanted)]

@@ -3,7 +3,7 @@
 import marshal
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -19,7 +19,7 @@ CHUNK_ROWS = 1024
 
 
 class TextTable(Table):
-    def __init__(self, path: Path, picks: Picks) -> None:
+    def __init__(self, path: Path, picks: Picks, header: Sequence[str] = ()) -> None:
         super().__init__(path)
         self._count = 0
         self._sizes: list[int] = []  # of the chunks in the temporary file
@@ -27,11 +27,12 @@ class TextTable(Table):
         first = next(parsed, None)
         if first is None:
             raise InputError(f"{path} holds no records")
-        names = dict.fromkeys(chain.from_iterable(first))
+        names = dict.fromkeys(chain(header, *first))
         self._find_columns({name: [row[name] for row in first if name in row][:HEAD_ROWS] for name in names}, picks)
         self._spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         try:
             for rows in chain([first], parsed):
+                self._find_named_columns(dict.fromkeys(chain.from_iterable(rows)), picks)  # a key may first appear late
                 self._keep(self._split(rows), rows)
         except BaseException:
             self.close()

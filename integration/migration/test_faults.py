@@ -1,0 +1,121 @@
+"""Migrations under kills and full disks, and their memory.
+
+VECPRESS_TEST_KILLS sets how many times a migration into each target is killed.
+"""
+
+import multiprocessing
+import os
+import random
+import shutil
+import sys
+import time
+import tracemalloc
+from contextlib import contextmanager
+from importlib import import_module
+
+import numpy as np
+import pytest
+
+import vecpress
+from tests.migration.samples import make_rows, unit_vectors, write_jsonl
+from vecpress.errors import StorageError
+from vecpress.migration import survey
+
+KILLS = int(os.environ.get("VECPRESS_TEST_KILLS", "5"))
+CHILDREN = "integration.migration.children"
+TARGETS = {
+    "local": ("faiss:{}/store", "int8"),
+    "qdrant": ("qdrant:{}/db#docs", "int8"),
+    "chroma": ("chroma:{}/db#docs", "int8"),
+    "plain-qdrant": ("qdrant:{}/db#docs", "none"),
+    "plain-chroma": ("chroma:{}/db#docs", "none"),
+    "stock": ("faiss:{}/v.faiss", "int8"),
+    "parquet": ("{}/out.parquet", None),
+}
+PROCESSES = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+PROCESSES.set_forkserver_preload([CHILDREN])
+
+
+@contextmanager
+def child(function, *arguments):
+    """Yields the pipe from a process that is killed at the end."""
+    ours, theirs = PROCESSES.Pipe(duplex=False)
+    code = f"import {CHILDREN} as children; children.{function}(*arguments)"
+    process = PROCESSES.Process(target=exec, args=(code, {"arguments": (theirs, *arguments)}))
+    process.start()
+    theirs.close()
+    try:
+        yield ours
+    finally:
+        process.kill()
+        process.join()
+        ours.close()
+
+
+def migrate(*arguments):
+    """The outcome, and the seconds that it took."""
+    with child("migrate", *arguments) as pipe:
+        pipe.recv()
+        start = time.monotonic()
+        return pipe.recv(), time.monotonic() - start
+
+
+def finished_records(target):
+    with child("read_if_finished", target) as pipe:
+        return pipe.recv()
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return write_jsonl(tmp_path_factory.mktemp("source") / "rows.jsonl", make_rows(600))
+
+
+@pytest.mark.parametrize("kind", TARGETS)
+def test_after_any_kill_the_same_command_ends_with_the_same_store(source, tmp_path, kind):
+    """Kills come in runs of up to three, so that some hit a run that is itself resuming."""
+    target, codec = TARGETS[kind][0].format(tmp_path), TARGETS[kind][1]
+    problems, seconds = migrate(source, target, codec)
+    expected = finished_records(target)
+    assert (problems, len(expected)) == ([], 600)
+    chance, kills = random.Random(0), 0
+    while kills < KILLS:
+        shutil.rmtree(tmp_path)
+        tmp_path.mkdir()
+        records = None
+        for _ in range(chance.randint(1, 3)):
+            with child("migrate", source, target, codec) as pipe:
+                pipe.recv()
+                kills += not pipe.poll(chance.uniform(0, seconds))
+            if (records := finished_records(target)) is not None:
+                break
+        else:
+            problems, resuming = migrate(source, target, codec)
+            assert problems == []
+            records, seconds = finished_records(target), (3 * seconds + resuming) / 4
+        assert records == expected
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on the size of a process's files")
+@pytest.mark.parametrize("kind", ["local", "qdrant", "chroma", "stock", "parquet"])
+def test_a_full_disk_is_a_clear_error_and_the_run_resumes(tmp_path, kind):
+    np.save(tmp_path / "v.npy", unit_vectors(2000, 256))
+    arguments = tmp_path / "v.npy", TARGETS[kind][0].format(tmp_path), TARGETS[kind][1]
+    error, _ = migrate(*arguments, 400_000)
+    assert isinstance(error, StorageError)
+    assert tmp_path.name in str(error)
+    assert finished_records(arguments[1]) is None
+    assert migrate(*arguments)[0] == []
+
+
+def test_memory_grows_by_little_more_than_a_hash_a_row(tmp_path, monkeypatch):
+    """Parquet, as a target, holds nothing in memory. benchmarks/migration.py measures whole processes."""
+    monkeypatch.setattr(survey, "SAMPLE_ROWS", 1000)
+    import_module("vecpress.adapters.files.parquet")
+    peaks = {}
+    for rows in (100, 12_000, 48_000):
+        np.save(tmp_path / "v.npy", unit_vectors(rows, 32))
+        tracemalloc.start()
+        assert vecpress.migrate(tmp_path / "v.npy", tmp_path / f"{rows}.parquet", queries=unit_vectors(5, 32)).ok
+        peaks[rows] = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peaks[48_000] - peaks[12_000] < 36_000 * 48

@@ -1,0 +1,270 @@
+"""Parquet, JSON Lines, CSV, TSV and the NumPy formats."""
+
+import csv
+import datetime
+import decimal
+import io
+import json
+import random
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.migration.samples import contents_of, make_rows, read, unit_vectors, write_jsonl
+from vecpress.errors import FormatError, InputError, VecpressError
+from vecpress.migration import open_source
+
+VECTORS = np.array([[0.5, -0.25, 1], [0.125, 2, -3]], np.float32)
+CONTENTS = [("007", 'a, "b"; c', {"year": 2020, "zip": "01234"}), ("8", "é\nf", {"zip": "99999"})]
+HEADER = ["id", "text", "year", "zip", "embedding"]
+CELLS = [["007", 'a, "b"; c', "2020", "01234"], ["8", "é\nf", "", "99999"]]
+
+
+def delimited(header=HEADER, spell=lambda vector: str(vector.tolist()), **dialect):
+    text = io.StringIO()
+    rows = [[*cells, spell(vector)] for cells, vector in zip(CELLS, VECTORS, strict=True)]
+    csv.writer(text, **{"lineterminator": "\n"} | dialect).writerows([header, *rows])
+    return text.getvalue()
+
+
+def read_text(tmp_path, text, name="table.csv", **picks):
+    (tmp_path / name).write_bytes(text.encode())
+    return read(tmp_path / name, **picks)
+
+
+AS_SAVED = {
+    "clean": delimited(),
+    "semicolons": delimited(delimiter=";"),
+    "tabs": delimited(delimiter="\t"),
+    "bars": delimited(delimiter="|"),
+    "all quoted": delimited(quoting=csv.QUOTE_ALL),
+    "byte-order mark and CRLF": "\ufeff" + delimited(lineterminator="\r\n"),
+    "empty rows": "\n" + delimited(lineterminator="\n\n,,,,\n  \n"),
+    "title": "Export of 3 May, by Ann\n\n" + delimited(delimiter=";"),
+    "padded title": "Export 2024,,,,\n,,,,\n" + delimited(),
+    "Excel's hint": "sep=;\n" + delimited(delimiter=";"),
+    "letter case": delimited([" ID", "Text ", "year", "zip", "EMBEDDING"]),
+    "trailing delimiters": delimited(lineterminator=",\n"),
+    "joined files": delimited().replace("\n8,", f"\n{','.join(HEADER)}\n8,"),
+    "printed by NumPy": delimited(spell=lambda vector: np.array2string(vector, max_line_width=12)),
+    "list of NumPy scalars": delimited(spell=lambda vector: str(list(vector))),
+    "Postgres array": delimited(spell=lambda vector: "{" + ",".join(map(str, vector)) + "}"),
+    "spaces": delimited(spell=lambda vector: " ".join(map(str, vector))),
+    "unusual name": delimited([*HEADER[:-1], "ada_v2"]),
+}
+
+
+@pytest.mark.parametrize("form", AS_SAVED)
+def test_csv_reads_the_same_however_it_was_saved(tmp_path, form):
+    contents, vectors = read_text(tmp_path, AS_SAVED[form])
+    assert contents == CONTENTS
+    assert np.array_equal(vectors, VECTORS)
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        ("id,v0,v1,v2\na,0.5,-0.25,1\nb,0.125,2,-3\n", ["a", "b"]),
+        ("Id;dim_1;dim_2;dim_3\n4;0,5;-0,25;1\n5;0,125;2;-3\n", [4, 5]),
+        ("0,1,2\n0.5,-0.25,1\n0.125,2,-3\n", [0, 1]),
+        ("0.5\t-0.25\t1\n0.125\t2\t-3\n", [0, 1]),
+        ("[0.5, -0.25, 1]\n[0.125, 2, -3]\n", [0, 1]),
+        ('embedding\n"[0.5, -0.25, 1]"\n"[0.125, 2, -3]"\n', [0, 1]),
+    ],
+)
+def test_a_column_for_each_dimension_or_only_vectors(tmp_path, text, ids):
+    contents, vectors = read_text(tmp_path, text)
+    assert contents == [(id, None, {}) for id in ids]
+    assert np.array_equal(vectors, VECTORS)
+
+
+def test_tsv_without_quoting_keeps_its_quotation_marks(tmp_path):
+    contents, _ = read_text(tmp_path, 'id\ttext\tvector\na\t"Hi," she said\t[1, 2]\nb\t"open\t[3, 4]\n', "table.tsv")
+    assert [text for _, text, _ in contents] == ['"Hi," she said', '"open']
+
+
+def test_a_column_has_one_type_throughout(tmp_path):
+    rows = "".join(f'{row},{row},{row},true,12,"[1, 2]"\n' for row in range(1500))
+    contents, _ = read_text(tmp_path, f'id,code,price,ok,text,vector\n{rows}007,1e5,2.5,FALSE,13,"[1, 2]"\n')
+    assert contents[1] == ("1", "12", {"code": "1", "price": 1.0, "ok": True})
+    assert contents[-1] == ("007", "13", {"code": "1e5", "price": 2.5, "ok": False})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('id,vector\na,"[1, 2]"\nb,c,"[1, 2]"\n', "line 3 .* 3 cells where the header has 2"),
+        ('id,vector,text\na,"[1, 2]",x\nb,"[1, 2]","open\nc,[3 4],y\n', "line 4"),
+        ('a,"[1, 2]"\nb,"[3, 4]"\n', "no header"),
+        ("id,name\n1,Ann\n", "no header with vectors"),
+        ("", "no header"),
+        ('id,id,vector\n1,2,"[1, 2]"\n', "2 columns named 'id'"),
+        ('id,vector,embedding\n1,"[1, 2]","[1, 2]"\n', "several vectors .* --vector"),
+        ('id,vector\na,"[1, 2]"\n,"[1, 2]"\n', "record 2 .* nothing in 'id'"),
+    ],
+)
+def test_what_is_ambiguous_is_named(tmp_path, text, cause):
+    with pytest.raises(VecpressError, match=cause):
+        read_text(tmp_path, text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "latin-1"])
+def test_other_encodings_are_named(tmp_path, encoding):
+    (tmp_path / "table.csv").write_bytes(delimited().encode(encoding))
+    with pytest.raises(FormatError, match="save it as UTF-8"):
+        read(tmp_path / "table.csv")
+
+
+def test_cells_that_are_not_whole_vectors_are_unreadable(tmp_path):
+    cells = ["[1, 2, 3]"] * 6 + ["[1 ... 3]", "[1, 2]", "", "[1, null, 3]", "[1, 2, 1e99]"]
+    _, vectors = read_text(tmp_path, "id;vector\n" + "".join(f"{row};{cell}\n" for row, cell in enumerate(cells)))
+    assert np.isfinite(vectors).all(axis=1).tolist() == [True] * 6 + [False] * 5
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    texts=st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1), min_size=1, max_size=5),
+    delimiter=st.sampled_from(",;\t|"),
+)
+def test_any_text_survives_csv(tmp_path_factory, texts, delimiter):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([["text", "vector"], *([each, "[1, 2]"] for each in texts)])
+    contents, _ = read_text(tmp_path_factory.mktemp("csv"), text.getvalue())
+    assert [document for _, document, _ in contents] == texts
+
+
+def test_json_lines(tmp_path):
+    lines = [
+        '\ufeff{"ID": "007", "Vector": [1, 2], "payload": {"a": null, "b": {"c": NaN}}, "d": 18446744073709551615}',
+        "",
+        '{"ID": 7, "Vector": "[3, 4]", "page_content": "x", "a": 1, "payload": {"a": 2}}',
+    ]
+    contents, vectors = read_text(tmp_path, "\r\n".join(lines), "rows.jsonl")
+    assert contents == [
+        ("007", None, {"a": None, "b": {"c": None}, "d": 2**64 - 1}),
+        (7, "x", {"a": 1, "payload": {"a": 2}}),
+    ]
+    assert vectors.tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(FormatError, match="line 2"):
+        read_text(tmp_path, '{"vector": [1, 2]}\n{"vector": [1,', "rows.jsonl")
+
+
+def test_text_that_first_appears_late_is_still_text(tmp_path):
+    rows = [{"vector": [1, 2]}] * 1500 + [{"vector": [1, 2], "text": "late"}]
+    assert read(write_jsonl(tmp_path / "rows.jsonl", rows))[0][-1] == (1500, "late", {})
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.list_(pa.float64()), pa.large_list(pa.float32()), pa.list_(pa.float16(), 3), pa.string()], ids=str
+)
+def test_parquet_vector_types(tmp_path, kind):
+    if kind == pa.string():
+        column = pa.array(map(str, VECTORS.tolist()))
+    else:
+        column = pa.array(list(VECTORS.astype(kind.value_type.to_pandas_dtype())), kind)
+    pq.write_table(pa.table({"vector": column}), tmp_path / "t.parquet")
+    assert np.array_equal(read(tmp_path / "t.parquet", batch_size=1)[1], VECTORS)
+
+
+def test_parquet_metadata_becomes_json(tmp_path):
+    columns = {
+        "key": ["a", "b"],
+        "vector": [[1.0, 2.0], None],
+        "day": [datetime.date(2024, 5, 3), None],
+        "price": [decimal.Decimal("1.50"), None],
+        "box": [[0.5, 1.5], None],
+        "metadata": [{"x": 1}, {"y": "z"}],
+        "title_vector": unit_vectors(2).tolist(),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet")
+    contents, vectors = read(tmp_path / "t.parquet", id_column="key")
+    assert contents == [
+        ("a", None, {"day": "2024-05-03", "price": 1.5, "box": [0.5, 1.5], "x": 1}),
+        ("b", None, {"y": "z"}),
+    ]
+    assert np.isnan(vectors[1]).all()
+    with open_source(tmp_path / "t.parquet") as source:
+        assert source.extras == ["title_vector"]
+    with pytest.raises(InputError, match="no column 'nope'"):
+        read(tmp_path / "t.parquet", text_column="nope")
+
+
+def test_partitioned_parquet(tmp_path):
+    rows = make_rows(20)
+    table = pa.Table.from_pylist(rows).append_column("part", pa.array([0] * 10 + [1] * 10))
+    pq.write_to_dataset(table, tmp_path, partition_cols=["part"])
+    (tmp_path / "_SUCCESS").touch()
+    expected = [(id, text, more | {"part": row // 10}) for row, (id, text, more) in enumerate(contents_of(rows))]
+    assert read(tmp_path)[0] == expected
+
+
+def write_fvecs(path, vectors):
+    np.hstack([np.full((len(vectors), 1), vectors.shape[1], "<i4").view("<f4"), vectors]).tofile(path)
+
+
+@pytest.mark.parametrize("dtype", ["f2", ">f8", "i1"])
+@pytest.mark.parametrize("order", "CF")
+def test_numpy_files(tmp_path, dtype, order):
+    vectors = np.arange(60).reshape(20, 3).astype(dtype, order=order)
+    np.save(tmp_path / "v.npy", vectors)
+    np.savez_compressed(tmp_path / "v.npz", vectors)
+    write_fvecs(tmp_path / "v.fvecs", vectors.astype("<f4"))
+    for name in ("v.npy", "v.npz", "v.fvecs"):
+        contents, found = read(tmp_path / name)
+        assert contents == [(row, None, {}) for row in range(20)]
+        assert np.array_equal(found, vectors)
+
+
+def test_npz_arrays_are_columns(tmp_path):
+    extras = {"queries": np.ones((5, 3)), "objects": np.array([{}, {}])}
+    np.savez(tmp_path / "v.npz", ids=["007", "8"], texts=[b"a", b"b"], year=[1, 2], embeddings=VECTORS, **extras)
+    contents, vectors = read(tmp_path / "v.npz")
+    assert contents == [("007", "a", {"year": 1}), ("8", "b", {"year": 2})]
+    assert np.array_equal(vectors, VECTORS)
+    with open_source(tmp_path / "v.npz") as source:
+        assert source.extras == ["queries", "objects"]
+
+
+def test_pickled_arrays_are_not_loaded(tmp_path):
+    np.save(tmp_path / "v.npy", np.array([{}, {}]))
+    with pytest.raises(FormatError, match="objects"):
+        read(tmp_path / "v.npy")
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".fvecs", ".parquet", ".jsonl", ".csv"])
+def test_damaged_files_give_our_errors(tmp_path, suffix):
+    path, vectors = tmp_path / f"v{suffix}", unit_vectors(20)
+    {
+        ".npy": lambda: np.save(path, vectors),
+        ".npz": lambda: np.savez(path, vectors),
+        ".fvecs": lambda: write_fvecs(path, vectors),
+        ".parquet": lambda: pq.write_table(pa.Table.from_pylist(make_rows(20)), path),
+        ".jsonl": lambda: path.write_text("".join(f"{json.dumps(row)}\n" for row in make_rows(20))),
+        ".csv": lambda: path.write_text(delimited(), encoding="utf-8"),
+    }[suffix]()
+    whole, chance = path.read_bytes(), random.Random(0)
+    for cut in (0, len(whole) - 5):
+        path.write_bytes(whole[:cut])
+        with pytest.raises(VecpressError):
+            read(path)
+    refused = 0
+    for _ in range(40):
+        at = chance.randrange(min(len(whole), 130))
+        path.write_bytes(whole[:at] + chance.randbytes(4) + whole[at + 4 :])
+        try:
+            read(path)
+        except VecpressError:
+            refused += 1
+    assert refused
+
+
+def test_a_file_that_changes_under_the_reader_is_noticed(tmp_path):
+    np.save(tmp_path / "v.npy", unit_vectors(20))
+    with open_source(tmp_path / "v.npy") as source:
+        np.save(tmp_path / "v.npy", unit_vectors(21))
+        with pytest.raises(FormatError, match="changed"):
+            list(source.batches(8))

@@ -1,0 +1,153 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import vecpress
+from tests.migration.samples import WORDNET, make_rows, unit_vectors, write_jsonl
+from vecpress.cli import main
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """Runs a command in a folder that has rows.jsonl."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("vecpress.kernels.on_compile", lambda callback: None)
+    write_jsonl(tmp_path / "rows.jsonl", make_rows(300))
+
+    def run(command):
+        with pytest.raises(SystemExit) as exit:
+            main(shlex.split(command))
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=exit.value.code, out=out, err=err, json=lambda: json.loads(out))
+
+    return run
+
+
+def test_migrate_search_info_and_verify(run):
+    migrated = run(f"migrate {shlex.quote(str(WORDNET))} faiss:store")
+    assert migrated.code == 0
+    assert "6.14 MB as float32 -> 768 kB (8.0x smaller)" in migrated.out
+    assert "recall@10  0.9" in migrated.out
+    facts = run("info faiss:store --json").json()
+    assert (facts["count"], facts["dim"], facts["codec"]) == (4000, 384, "trellis")
+    assert "4,000" in run("info store").out
+    with vecpress.open("faiss:store") as store:
+        first = next(iter(store))
+    (hits,) = run(f"search faiss:store --like {first.id} -k 3 --json").json()
+    assert (len(hits), hits[0]["id"], hits[0]["document"]) == (3, first.id, first.document)
+    assert run(f"verify {shlex.quote(str(WORDNET))} faiss:store --json").json()["ok"] is True
+
+
+@pytest.mark.parametrize("target", ["faiss:store", "faiss:v.faiss", "out.parquet"])
+def test_search_by_file_and_by_vector(run, target):
+    assert run(f"migrate rows.jsonl {target} --codec none --json").json()["count"] == 300
+    vectors = unit_vectors(300)
+    np.save("queries.npy", vectors[[4, 9]])
+    results = run(f"search {target} queries.npy --json").json()
+    assert [hits[0]["id"] for hits in results] == ["doc-4", "doc-9"]
+    assert [hit["score"] for hit in results[0]] == pytest.approx(np.sort(vectors @ vectors[4])[:-11:-1], abs=1e-3)
+    assert "doc-7  text 7" in run(f"search {target} '{vectors[7].tolist()}' -k 1").out
+
+
+def test_search_with_a_filter(run):
+    run("migrate rows.jsonl faiss:store")
+    (hits,) = run("""search faiss:store --like doc-0 --where '{"n": {"$gte": 297}}' --json""").json()
+    assert sorted(hit["metadata"]["n"] for hit in hits) == [297, 298, 299]
+
+
+def test_text_stays_text_on_a_terminal(run, tmp_path):
+    write_jsonl(tmp_path / "odd.jsonl", [{"id": "[b]", "text": "\x1b[2J[red]x\ny", "vector": [1, 0]}])
+    assert run("search odd.jsonl '[1, 0]'").out.splitlines()[1].endswith(r"[b]  \x1b[2J[red]x y")
+
+
+def test_a_check_that_falls_short_exits_1_and_says_why(run):
+    low = run("migrate rows.jsonl faiss:store --codec binary")
+    assert (low.code, "--codec int8 is predicted" in low.err) == (1, True)
+    with vecpress.open("faiss:store") as store:
+        store.delete(["doc-5"])
+        store.save_migration({"source": "x"})
+    lost = run("verify rows.jsonl faiss:store --min-recall 0 --json")
+    assert (lost.code, lost.json()["fault_ids"], "'doc-5'" in lost.err) == (1, {"missing": ["doc-5"]}, True)
+    assert (run("info faiss:store").code, run("search faiss:store --like doc-1").code) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("migrate nothing.npy faiss:store", "nothing.npy does not exist"),
+        ("migrate rows.jsonl", "TARGET"),
+        ("migrate rows.jsonl faiss:store --nope", "--nope"),
+        ("migrate rows.jsonl faiss:store --codec int5", "int5"),
+        ("migrate rows.jsonl faiss:store --codec rows.jsonl", "codec"),
+        ("migrate rows.jsonl faiss:store --min-recall high", "high"),
+        ("migrate rows.jsonl faiss:rows.jsonl/store", "rows.jsonl"),
+        ("verify rows.jsonl faiss:store", "store does not exist"),
+        ("info faiss:store", "store does not exist"),
+        ("info .", "holds no"),
+        ("search rows.jsonl", "--like"),
+        ("search rows.jsonl '[1, 2]'", "dimension 2"),
+        ("search rows.jsonl 'a small dog'", "does not embed text"),
+        ("search rows.jsonl --like nobody", "nobody"),
+        ("search rows.jsonl --like doc-1 -k 0", "k must"),
+        ("advise rows.jsonl --budget lots", "lots"),
+        ("advise rows.jsonl --recall 95", "from 0 to 1"),
+        ("advise rows.jsonl --report rows.jsonl", ".html"),
+        ("eval rows.jsonl --codec int4:x=1", "x"),
+        ("nonsense", "nonsense"),
+    ],
+)
+def test_bad_input_is_one_line_and_exit_2(run, tmp_path, command, cause):
+    result = run(command)
+    assert (result.code, result.out, result.err.count("\n")) == (2, "", 1)
+    assert cause in result.err
+    assert [path.name for path in tmp_path.iterdir()] == ["rows.jsonl"]
+
+
+def test_the_advised_command_runs(run, tmp_path):
+    (tmp_path / "rows.jsonl").rename(tmp_path / "my $rows.jsonl")
+    advised = run("advise 'my $rows.jsonl' --recall 0.6 --report page.html")
+    assert advised.code == 0
+    assert "<svg" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert run(advised.out.splitlines()[-1].removeprefix("  vecpress")).code == 0
+    assert run("advise 'my $rows.jsonl' --budget 1kB --json").code == 1
+
+
+def test_eval_gives_recall_for_vectors(run):
+    coarse, exact = run("eval rows.jsonl --codec binary --codec float32 --json").json()["codecs"]
+    assert (exact["code_size"], exact["recall"]) == (64, 1)
+    assert 0.2 < coarse["recall"] < 0.8
+
+
+def test_eval_gives_ndcg_for_a_beir_folder(run, tmp_path):
+    (tmp_path / "set" / "qrels").mkdir(parents=True)
+    for name, vectors in ("corpus", np.eye(3)), ("queries", [[3, 2, 1], [1, 2, 3]]):
+        np.save(f"set/{name}.npy", vectors)
+        write_jsonl(tmp_path / "set" / f"{name}.jsonl", [{"_id": f"{name[0]}{row}"} for row in range(len(vectors))])
+    (tmp_path / "set/qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\nq0\tc0\t1\nq1\tc0\t1\n")
+    result = run("eval set --codec float32 --json").json()
+    assert result["float_ndcg"] == result["codecs"][0]["ndcg"] == pytest.approx((1 + 1 / 2) / 2)
+    assert "0.7500" in run("eval set --codec float32").out
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "vecpress", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=WORDNET.parents[1])
+    assert "migrate" in result.stdout
+    assert not {"numpy", "numba", "faiss", "rich"} & {
+        line.split("|")[-1].strip() for line in result.stderr.splitlines()
+    }
+
+
+def test_compiling_is_announced_only_from_cold(tmp_path):
+    np.save(tmp_path / "v.npy", unit_vectors(20))
+    command = [sys.executable, "-m", "vecpress", "eval", tmp_path / "v.npy", "--codec", "float16", "--json"]
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "cwd": WORDNET.parents[1]}
+    cold, warm = (subprocess.run(command, capture_output=True, text=True, check=True, **options) for _ in range(2))
+    assert (cold.stderr.count("Compiling kernels"), warm.stderr) == (1, "")
+    assert json.loads(cold.stdout) == json.loads(warm.stdout)
