@@ -5,9 +5,9 @@ they would take more bytes than the vector's code.
 """
 
 import orjson
+from jiter import from_json
 from llama_index.core.schema import BaseNode, ImageNode, IndexNode, MetadataMode, TextNode
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
-from pydantic_core import from_json
 
 from vecpress.records import Hit, Metadata, Record
 
@@ -33,5 +33,7 @@ def to_node(record: Hit | Record) -> BaseNode:
     if CONTENT not in metadata:  # written by something other than LlamaIndex
         return TextNode(id_=str(record.id), text=text or "", metadata=metadata)
     if metadata.get(KIND) == "TextNode" and text:  # the common case, at half the cost
-        return TextNode(**from_json(metadata[CONTENT]) | {"text": text})
+        fields = from_json(metadata[CONTENT].encode(), cache_mode="keys")  # not orjson: LlamaIndex writes NaN
+        fields["text"] = text
+        return TextNode(**fields)
     return metadata_dict_to_node(metadata, text or None)

@@ -84,7 +84,7 @@ class VecpressVectorStore(BasePydanticVectorStore):
     # Saving a store that is in memory
 
     def persist(self, persist_path: str, fs: Any = None) -> None:
-        """Copy the store beside the index's other files, unless it has a location of its own and so is saved already."""
+        """Copy the store beside the index's other files, unless it has a location of its own."""
         if self.store.location != "memory" and not self.store.location.endswith(COPY_SUFFIX):
             return
         if fs is not None and "file" not in fs.protocol:
