@@ -44,18 +44,21 @@ def contiguous(array: NDArray[Any], dtype: type) -> NDArray[Any]:
         return np.array(array, dtype, order="C")
 
 
-def checked_lengths(vectors: Floats, metric: str | None, name: str = "vectors", first_row: int = 0) -> Floats:
-    """The lengths [n] of `vectors` [n, dim]. Names the first row that cannot be compared under `metric`."""
+def checked_lengths(
+    vectors: Floats, metric: str | None, name: str = "vectors", first_row: int = 0, least: float = 0
+) -> Floats:
+    """The lengths [n] of `vectors` [n, dim]. Names the first row that `metric` cannot compare, or under `least`."""
+    least = max(least, MIN_LENGTH) if metric == "cosine" else least
     with np.errstate(over="ignore", invalid="ignore"):
         lengths: Floats = np.sqrt(np.vecdot(vectors, vectors))
-    usable = (lengths <= MAX_LENGTH) & (lengths >= (MIN_LENGTH if metric == "cosine" else 0))
+    usable = (lengths <= MAX_LENGTH) & (lengths >= least)
     if usable.all():
         return lengths
     row = int(usable.argmin())
     if not np.isfinite(vectors[row]).all():
         cause = "holds NaN or infinity"
-    elif lengths[row] < MIN_LENGTH:
-        cause = "is a zero vector, which has no cosine"
+    elif lengths[row] < least:
+        cause = f"is a zero vector (shorter than {least:.2g}), which has no direction"
     else:
         cause = f"is longer than the limit of {MAX_LENGTH:g}"
     raise InputError(f"row {first_row + row} of the {name} {cause}")
@@ -66,7 +69,8 @@ def as_vectors(
 ) -> Floats:
     """`values` as checked, contiguous float32 [n, dim]."""
     vectors = contiguous(as_matrix(values, dim, name=name), np.float32)
-    checked_lengths(vectors, metric, name)
+    if len(vectors) != 1 or not MIN_LENGTH**2 < float(np.vdot(vectors, vectors)) < MAX_LENGTH**2:  # one query, quickly
+        checked_lengths(vectors, metric, name)
     return vectors
 
 

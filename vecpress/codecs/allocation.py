@@ -14,9 +14,9 @@ from vecpress.kernels.rows import padded
 Doubles = NDArray[np.float64]
 
 # This share of the variance is spread over all axes, for the topics that the sample lacks.
-FLOOR = 0.05
+FLOOR = 0.03
 # Queries vary like documents, but a query's rivals differ less along the leading axes than random documents do.
-QUERY_EXPONENT = 0.6
+QUERY_EXPONENT = 0.7
 
 
 class Axes(NamedTuple):
@@ -27,19 +27,18 @@ class Axes(NamedTuple):
 
 def principal_axes(rows: Floats, queries: Floats | None) -> Axes:
     """The axes of unit `rows` [n, dim], the most important first. `queries` [n_queries, dim] are unit rows too."""
-    count, dim = rows.shape
-    if count >= dim:
-        variances, directions = np.linalg.eigh(rows.T @ rows)
-    else:
-        variances, mixes = np.linalg.eigh(rows @ rows.T)
-        kept = variances > 1e-3 * variances[-1]
-        directions = _completed(rows.T @ (mixes[:, kept] / np.sqrt(variances[kept])))
-        variances = np.pad(variances[kept], (0, dim - kept.sum()))
-    variances = _shrunk(variances, count)
-    spread = variances
-    if queries is not None:
-        spread = np.sqrt(variances * _shrunk(np.square(queries @ directions).sum(axis=0), len(queries) * dim / 2))
-    weights = spread**QUERY_EXPONENT
+    if queries is None:
+        values, directions = _eigen(rows)
+        variances = query_variances = _shrunk(values, len(rows) - 1)
+    else:  # axes that suit both, as far as there are queries enough to trust
+        trust = len(rows) / (len(queries) + rows.shape[1])
+        directions = _eigen(np.vstack([rows, queries * np.float32(trust**0.5)]))[1]
+        variances, query_variances = (
+            _shrunk(np.square(part @ directions).sum(axis=0), len(part)) for part in (rows, queries)
+        )
+        if len(queries) < 2 * rows.shape[1]:
+            query_variances = np.sqrt(query_variances * variances)
+    weights = query_variances * variances ** (QUERY_EXPONENT - 1)
     order = np.argsort(-variances * weights, kind="stable")
     return Axes(directions[:, order], variances[order], weights[order])
 
@@ -50,6 +49,16 @@ def allocate(importance: Doubles, planes: int) -> Bytes:
     gains = by_group[:, None] * -np.diff(DISTORTIONS)
     chosen = np.argsort(-gains.ravel(), kind="stable")[:planes]
     return np.bincount(chosen // gains.shape[1]).astype(np.uint8)
+
+
+def _eigen(rows: Floats) -> tuple[Floats, Floats]:
+    """The eigenvalues [dim] and eigenvectors [dim, dim] of the second moments of `rows` [n, dim]."""
+    count, dim = rows.shape
+    if count >= dim:
+        return np.linalg.eigh(rows.T @ rows)
+    values, mixes = np.linalg.eigh(rows @ rows.T)
+    kept = values > 1e-3 * values[-1]
+    return np.pad(values[kept], (0, dim - kept.sum())), _completed(rows.T @ (mixes[:, kept] / np.sqrt(values[kept])))
 
 
 def _shrunk(sums: NDArray[np.floating], count: float) -> Doubles:

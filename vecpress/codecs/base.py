@@ -50,6 +50,7 @@ class Codec(ABC):
     name: ClassVar[str]
     option_types: ClassVar[Mapping[str, Callable[[str], Any]]] = {}  # the spec's keys, and what parses each value
     defaults: ClassVar[Options] = {}  # left out of `options`, so that one codec has one spec
+    min_length: ClassVar[float] = 0  # of a vector that it can encode
     code_size: int
 
     def __init__(
@@ -123,7 +124,7 @@ class Codec(ABC):
 
         def encode_chunk(start: int, stop: int) -> None:
             chunk = contiguous(matrix[start:stop], np.float32)
-            self._encode(chunk, checked_lengths(chunk, self.metric, first_row=start), codes[start:stop])
+            self._encode(chunk, checked_lengths(chunk, self.metric, "vectors", start, self.min_length), codes[start:stop])
 
         run_split(encode_chunk, len(matrix), chunk_rows(self.dim))
         return codes

@@ -10,6 +10,7 @@ OUTER_MEAN = 1.525  # the mean of a unit Gaussian beyond 1
 STRETCHES = (1.0, 0.45, 0.65, 0.82, 1.25, 1.6, 2.2, 3.5)  # of the Gaussian step, tried on data of another shape
 CLEAR_GAIN = 0.85  # another stretch must cut the error to this share
 TRIAL_ROWS = 2048
+EDGE_ROWS = 8  # unseen rows may pass a sample's extreme by as much as its last so many rows span
 PRIOR_ROWS = 8  # a small sample's statistics are drawn toward those of all dimensions together, as if by this many rows
 
 
@@ -30,7 +31,13 @@ def best_range(sample: Floats, levels: int) -> tuple[Floats, Floats]:
         errors[np.array(STRETCHES) < 1] += 1 / (len(trial) * GAUSSIAN_STEPS[levels] ** 2)
         errors[0] *= CLEAR_GAIN
         step *= np.float32(STRETCHES)[errors.argmin(axis=0)]
-    return centre - np.float32(middle) * step, step
+    low, high = centre - np.float32(middle) * step, centre + np.float32(middle) * step
+    if count >= 256 and levels > 3:  # bounded or one-sided data needs no levels far beyond its extremes
+        ends = np.sort(sample_rows(sample, TRIAL_ROWS), axis=0)
+        low = np.maximum(low, sample.min(axis=0) - (ends[EDGE_ROWS] - ends[0]) - step / 8)
+        high = np.minimum(high, sample.max(axis=0) + (ends[-1] - ends[-1 - EDGE_ROWS]) + step / 8)
+        step = np.maximum((high - low) / np.float32(levels - 1), step / 64)
+    return low, step
 
 
 def published_range(low: float, high: float, levels: int, rolling: bool) -> tuple[float, float]:

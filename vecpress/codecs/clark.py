@@ -15,13 +15,11 @@ from vecpress.arrays import MAX_DIM, Bytes, Floats, as_vectors
 from vecpress.codecs import specs
 from vecpress.codecs.base import Codec, Options
 from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms
-from vecpress.errors import InputError
 from vecpress.kernels.levels import ROWS, encode_sketches, level_scratch, sketch_rows
 from vecpress.kernels.planes import Packing
 from vecpress.kernels.rotation import split_mix
 
 LOG_LIMIT = 16  # the norm channel holds log2 of the length, up to this far from 0
-EPSILON = float(np.finfo(np.float32).eps)
 
 
 class ClarkHash(Codec):
@@ -36,6 +34,7 @@ class ClarkHash(Codec):
         "seed": specs.seed,
     }
     defaults: ClassVar[Options] = {"m": 96, "b": 4, "s": 4, "c": 3, "seed": 0x5EEDCAFE12345678}
+    min_length: ClassVar[float] = float(np.nextafter(np.finfo(np.float32).eps, np.float32(1)))
 
     def _set_up(self) -> None:
         self.m, self.b, self.s, self.c, self.seed = map(self.setting, self.option_types)
@@ -68,8 +67,6 @@ class ClarkHash(Codec):
 
     def _encode(self, vectors: Floats, lengths: Floats, codes: Bytes) -> None:
         sketches, lengths = self._sketch(vectors)
-        if lengths.min() <= EPSILON:
-            raise InputError(f"Clark Hash cannot encode a zero vector, or one no longer than {EPSILON:.2g}")
         encode_sketches(sketches, np.float32(self.c), self.b, self._packing.side, level_scratch(self.m), codes)
         if self._packing.side:
             share = (np.clip(np.log2(lengths), -LOG_LIMIT, LOG_LIMIT) + LOG_LIMIT) / (2 * LOG_LIMIT)

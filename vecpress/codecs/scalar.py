@@ -22,6 +22,7 @@ from vecpress.kernels.levels import encode_scalars, level_scratch
 from vecpress.kernels.planes import GROUP, NO_PARITY, TERNARY_DIGITS, Grid, Packing, coordinates
 from vecpress.kernels.rows import Anchor
 
+MIN_OVERLOAD = 0.5
 MOMENTUM = 0.1  # the least weight of a new batch in the rolling statistics
 
 
@@ -42,6 +43,7 @@ class ScalarCodec(Codec):
         self.quantizes_queries = "query" in self.options
         self._packing = Packing(self.dim, self.top.bit_length())
         self.code_size = self._packing.code_size
+        self._overload = 1.0
         if not self.state:
             return
         # Under cosine, what makes up for the angle between a vector and its code.
@@ -53,6 +55,8 @@ class ScalarCodec(Codec):
             self.low, self.step = (np.full(self.dim, value, np.float32) for value in range_)
         if not (self.step > 0).all() or not 0 < self.gain <= 4:
             raise ValueError("its steps and gain must be positive")
+        if "overload" in self.state:
+            self._overload = max(float(checked_array(self.state, "overload", np.float64, 1)[0]), MIN_OVERLOAD)
 
     @property
     def is_ready(self) -> bool:
@@ -97,11 +101,13 @@ class ScalarCodec(Codec):
 
     def _calibrated(self, sample: Floats, **state: Any) -> Self:
         draft = self._with_state(gain=np.ones(1), **state)
-        if self.metric != "cosine":
-            return draft
         rows = sample_rows(sample, 1024)
-        agreement = np.vecdot(rows, unit_rows(draft.decode(draft.encode(rows)))).mean(dtype=np.float64)
-        return self._with_state(gain=np.array([1 / max(agreement, 0.5)]), **state)
+        codes = draft.encode(rows)
+        if self.scale == "auto":
+            pulls = draft._pull_from_mean(draft._coordinates(codes))
+            state["overload"] = np.array([max(1.5 * pulls.max(), 4.5 * pulls.std(), 8 / len(rows))], np.float64)
+        agreement = np.vecdot(rows, unit_rows(draft.decode(codes))).mean() if self.metric == "cosine" else 1
+        return self._with_state(gain=np.array([1 / max(agreement, 0.5)], np.float64), **state)
 
     @cached_property
     def origin(self) -> Floats:
@@ -124,8 +130,36 @@ class ScalarCodec(Codec):
         encode_scalars(vectors, factors, self._rule, self.top, level_scratch(self.dim), codes)
 
     def _decode(self, codes: Bytes) -> Floats:
-        form = self.linear_form
-        return self._from_slots(coordinates(form.to_planes(codes), form.grid)) + self.origin
+        found = self._coordinates(codes)
+        return self._from_slots(found) * self._reach(found)[:, None] + self.origin
+
+    def _coordinates(self, codes: Bytes) -> Floats:
+        return coordinates(self.linear_form.to_planes(codes), self.linear_form.grid)
+
+    @cached_property
+    def _mean_axis(self) -> tuple[Floats, np.float32, np.float32]:
+        """The origin's direction [width] and length, and the farthest that levels can go along that direction."""
+        direction = unit_rows(self.origin[None])
+        limit = np.abs(direction[0]) @ self.step * np.float32(self.top / 2)
+        return self._to_slots(np.pad(direction, ((0, 0), (0, GROUP))))[0], direction[0] @ self.origin, limit
+
+    def _pull_from_mean(self, found: Floats) -> Floats:
+        """How far [n] the levels lie toward zero, as a share of the most that they can."""
+        direction, _, limit = self._mean_axis
+        return np.asarray(np.vecdot(found, direction) / -max(limit, np.float32(1e-30)))
+
+    def _reach(self, found: Floats) -> Floats:
+        """The factor [n] on each row's levels, which is 1 unless the row lay far outside the range.
+
+        Such a row, say the negation of a tight cluster, is clamped and would pass for a member. Its levels give it
+        away by pulling toward zero as no sample row's did, and are carried on to the sphere through the origin.
+        """
+        reach = np.ones(len(found), np.float32)
+        if self._overload < 1:
+            _, height, limit = self._mean_axis
+            pulls = self._pull_from_mean(found)
+            np.maximum(2 * height * pulls / max(limit, np.float32(1e-30)), 1, out=reach, where=pulls > self._overload)
+        return reach
 
     @cached_property
     def linear_form(self) -> LinearForm:
@@ -158,17 +192,18 @@ class ScalarCodec(Codec):
         return anchored_terms(self._to_slots(rest), along, energy, self.metric)
 
     def _row_terms(self, planes: Bytes, found: Floats) -> RowTerms:
-        ones, energy = np.ones(len(found), np.float32), np.vecdot(found, found)
+        reach = self._reach(found)
+        energy = np.vecdot(found, found) * reach * reach
         if self.metric == "l2":
-            return RowTerms(ones, -energy)
-        height = np.float32(self._anchor.vector[: self.dim] @ self.origin)
-        along = np.vecdot(found, self._to_slots(self._anchor.vector[None]))
+            return RowTerms(reach, -energy)
+        direction, height, _ = self._mean_axis
+        along = np.vecdot(found, direction) * reach
         if self.metric == "dot":
-            return RowTerms(ones, along + height)
+            return RowTerms(reach, along + height)
         squares = np.maximum(energy - along * along, 0) + (along + height) ** 2
         # Two coded vectors each lean away from the truth, but against its own code a coded query scores 1 already.
         scales = np.float32(1 if self.quantizes_queries else self.gain) / np.sqrt(np.maximum(squares, 1e-12))
-        return RowTerms(scales, (along + height) * scales)
+        return RowTerms(scales * reach, (along + height) * scales)
 
 
 class Binary(ScalarCodec):

@@ -24,6 +24,7 @@ from vecpress.kernels.trellis import BRANCH_COST, Viterbi, parity_tables, subset
 
 MIN_BYTES = 16
 MAX_DEPTH = 8
+MIN_SAMPLE = 16  # from fewer distinct rows nothing can be learnt, and the codec stays unfitted
 MAX_FITTED_DIM = 8192  # the axes are a dense matrix
 LABELS = subset_labels(POLYNOMIALS)
 PARITY = parity_tables(LABELS)
@@ -90,7 +91,7 @@ class Trellis(Codec):
         anchor = Anchor(self.metric, mean)
         rest, along, energy = anchor.split(sample)
         distinct = energy > 1e-10 * np.vecdot(sample, sample)
-        if distinct.sum() < 8:  # too little to learn from
+        if distinct.sum() < MIN_SAMPLE:
             return self._with_state()
         rows = unit_rows(rest[:, : self.dim] if distinct.all() else rest[distinct, : self.dim])
         axes = principal_axes(rows, None if queries is None else unit_rows(anchor.split(queries)[0][:, : self.dim]))

@@ -25,10 +25,9 @@ def to_parts(state: State) -> tuple[Header, Arrays]:
     if state.main.order is not None:
         arrays["order"] = state.main.order
     if state.lists and state.shortcuts:
-        centroids, (columns, margin, bars, share) = Centroids.of(state.lists, True), state.shortcuts
-        header["lists"] = {"columns": columns, "margin": margin, "share": share}
-        header["lists"] |= {"trained_rows": state.trained_rows, "added_rows": state.added_rows}
-        arrays |= {"starts": state.lists.starts, "bars": bars, "centre": centroids.centre}
+        centroids = Centroids.of(state.lists, True)
+        header["lists"] = {**state.shortcuts._asdict(), "trained_rows": state.trained_rows, "added_rows": state.added_rows}
+        arrays |= {"starts": state.lists.starts, "centre": centroids.centre}
         arrays |= {"centroids": centroids.entries, "centroid_terms": centroids.terms}
     return header, arrays
 
@@ -54,14 +53,13 @@ def from_parts(header: Header, arrays: Arrays) -> State:
         checked_array(arrays, "centre", np.float32, width + 1),
         True,
     )
-    bars = checked_array(arrays, "bars", np.float32, 2, max(arrays["bars"].shape[1], 2) if arrays["bars"].size else 0)
-    margin, share = float(fields["margin"]), float(fields["share"])
-    if not (0 <= margin <= 100 and 0 <= share <= 1):
+    margin, ratio, share = (float(fields[name]) for name in ("margin", "ratio", "share"))
+    if not (0 <= margin <= 100 and 0 <= ratio <= 1 and 0 <= share <= 1):
         raise ValueError("its shortcuts are impossible")
     return replace(
         state,
         lists=centroids.lists(starts),
-        shortcuts=Shortcuts(checked_int("columns", fields["columns"], 1, columns), margin, bars, share),
+        shortcuts=Shortcuts(checked_int("columns", fields["columns"], 1, columns), margin, ratio, share),
         trained_rows=int(fields["trained_rows"]),
         added_rows=int(fields["added_rows"]),
     )

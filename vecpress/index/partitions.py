@@ -27,7 +27,8 @@ Reader = Callable[[Ints], Points]
 
 
 def list_count(rows: int, width: int, code_size: int) -> int:
-    return max(int(min(3.2 * math.sqrt(rows), MEMORY_SHARE * rows * (code_size + 8) / (width + 28))), 2)
+    count = min(3.3 * math.sqrt(rows), MEMORY_SHARE * rows * (code_size + 8) / (width + 28))
+    return max(int(count) // 64 * 64, 64)  # whole tiles on every target
 
 
 def list_scratch(rows: int, lists: Lists) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:

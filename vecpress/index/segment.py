@@ -79,6 +79,13 @@ class Segment:
         self.count += count
         self.live += count
 
+    def copy(self, slots: Ints, capacity: int = 0, wide_ids: bool = False) -> "Segment":
+        """A new segment of the rows in `slots`, with room for at least `capacity`."""
+        copy = Segment.empty(self.columns, self.order, max(capacity, len(slots)), wide_ids or self.wide_ids)
+        copy.copy_from(self, slots, np.arange(len(slots)))
+        copy.publish(len(slots))
+        return copy
+
     def copy_from(self, source: "Segment", slots: Ints, targets: Ints) -> None:
         for chunk in self.chunks(len(slots)):
             some = slots[chunk]

@@ -1,5 +1,6 @@
 """What an index holds at one moment, and how it is searched: a main segment, and a tail of the rows added since."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -10,15 +11,15 @@ from vecpress.arrays import Floats, Ints, checked_lengths
 from vecpress.codecs import Codec
 from vecpress.codecs.base import chunk_rows
 from vecpress.index.heads import Heads
-from vecpress.index.scanner import Scanner, plain_runs
+from vecpress.index.scanner import NO_LISTS, Scanner
 from vecpress.index.segment import Segment
 from vecpress.index.selection import Selection
-from vecpress.index.tuning import FULL_MARGIN, NO_BARS, Shortcuts
+from vecpress.index.tuning import Shortcuts
 from vecpress.kernels.lists import Lists
 from vecpress.kernels.search import Plan
 from vecpress.kernels.top import merge_best
 
-TAIL_MARGIN = 3.0  # the head was tuned on other rows than the tail's
+UNTRIED_MARGIN = 3.0  # for rows that the head was not tuned on
 
 
 @dataclass(frozen=True)
@@ -55,35 +56,35 @@ class State:
         terms, resume = form.query_terms(queries), False
         for segment in self.segments:
             if segment.count or (segment is self.tail and not resume):
-                scanner = self._scanners.get((segment is self.main, exact)) or self._scanner(segment, exact)
-                scanner.search(terms, selection.bits(segment) if selection else segment.alive, resume, scores, ids)
+                rows, chosen = selection.within(segment) if selection else (segment, segment.alive)
+                kind = (rows is self.main and not exact, exact)
+                scanner = self._scanners.get(kind) or self._scanners.setdefault(kind, self._scanner(*kind))
+                scanner.search(terms, rows, chosen, resume, scores, ids)
                 resume = True
         return scores, ids
 
-    def make_scanner(self, segment: Segment, shortcuts: Shortcuts) -> Scanner:
-        """A scanner for `segment`, which must be laid out by `lists` if the shortcuts have bars."""
-        assert self.heads and self.codec.linear_form and segment.order is not None
-        lists, seeds = plain_runs(len(segment.ids), shortcuts.columns), 0
-        if shortcuts.bars.size and self.lists:
-            lists, seeds = self.lists, max(round((len(self.lists.starts) - 1) ** 0.5 / 3), 1)
-        head = self.heads.first(shortcuts.columns, segment.order)
-        plan = Plan(self.codec.linear_form.grid, segment.order, head, shortcuts.margin, lists, seeds, shortcuts.bars)
-        return Scanner(segment, plan, shortcuts.share)
+    def make_scanner(self, shortcuts: Shortcuts) -> Scanner:
+        """A scanner for the main segment, or for any segment if `shortcuts` has no ratio."""
+        form, order = self.codec.linear_form, self.main.order
+        assert self.heads and form and order is not None
+        lists = self.lists if shortcuts.ratio and self.lists else NO_LISTS
+        seeds = math.ceil(math.sqrt(len(lists.starts) - 1) / 3)
+        head = self.heads.first(shortcuts.columns, order)
+        return Scanner(Plan(form.grid, order, head, shortcuts.margin, lists, seeds, shortcuts.ratio), shortcuts.share)
 
-    def _scanner(self, segment: Segment, exact: bool) -> Scanner:
-        shortcuts = self.shortcuts
-        if exact or shortcuts is None:
-            shortcuts = Shortcuts(segment.columns, FULL_MARGIN, NO_BARS, 1.0)
-        elif segment is self.tail:
-            shortcuts = Shortcuts(shortcuts.columns, max(shortcuts.margin, TAIL_MARGIN), NO_BARS, 1.0)
-        return self._scanners.setdefault((segment is self.main, exact), self.make_scanner(segment, shortcuts))
+    def _scanner(self, of_main: bool, exact: bool) -> Scanner:
+        if exact or self.shortcuts is None:
+            return self.make_scanner(Shortcuts(self.main.columns))
+        columns, margin, _, _ = self.shortcuts
+        return self.make_scanner(self.shortcuts if of_main else Shortcuts(columns, max(margin, UNTRIED_MARGIN)))
 
     def _search_by_score(self, queries: Floats, selection: Selection | None, scores: Floats, ids: Ints) -> None:
         checked_lengths(queries, self.codec.metric, "queries")
         scores[:], ids[:] = -np.inf, -1
         size = 8 * chunk_rows(self.codec.dim)
-        for segment in self.segments:
-            slots = segment.live_slots(selection.bits(segment) if selection else None)
+        for whole in self.segments:
+            segment, chosen = selection.within(whole) if selection else (whole, whole.alive)
+            slots = segment.live_slots(chosen)
             for start in range(0, len(slots), size):
                 some = slots[start : start + size]
                 codes, some_ids = segment.read(some), segment.ids[some].astype(np.int64)

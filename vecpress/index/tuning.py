@@ -6,125 +6,111 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vecpress.arrays import Floats, Ints
+from vecpress.arrays import Floats, Ints, sample_rows
 from vecpress.codecs.form import QueryTerms
 from vecpress.index.partitions import list_scratch
 from vecpress.index.scanner import Scanner
 from vecpress.index.segment import Bits, Segment, packed
 from vecpress.kernels.blocks import BLOCK, SPAN
 from vecpress.kernels.lists import Lists, list_promises
-from vecpress.kernels.search import BATCH, RESCORED, SCANNED
+from vecpress.kernels.search import BATCH, RESCORED, SCANNED, search
 
 TRIAL_QUERIES = 512
 TOP = 10
 # The parts of the allowed loss that go to lists and head. The rest is for what so few queries cannot show.
 LIST_LOSS, HEAD_LOSS = 0.55, 0.2
-# Trials among ever fewer rows stand for filters, for a large k, and for queries that lie far from the rows.
-THINNINGS = (1, 6, 40, 250)
-SLOPES = (0.35, 0.7, 1.0)
-MARGINS = (2.0, 2.4, 2.8, 3.4)
+THINNING = 8  # a second trial, among one row in so many, stands for filters and for a large k
+MAX_RATIO = 0.9
+MARGINS = (1.8, 2.1, 2.5, 3.0, 3.6)
 FULL_MARGIN = 5.0
 # Rescoring a row costs as much as scanning this many rows of the same columns, mostly in cache misses.
 RESCORE_COST = 55
-NO_BARS = np.empty((2, 0), np.float32)
 
 
 class Shortcuts(NamedTuple):
     columns: int  # of the head
-    margin: float
-    bars: Floats  # see `Plan`
-    share: float  # of the rows, that a typical query scans
-
-
-ScannerMaker = Callable[[Segment, Shortcuts], Scanner]
+    margin: float = FULL_MARGIN
+    ratio: float = 0.0  # see `Plan`; with 0 all rows are scanned
+    share: float = 1.0  # of the rows, that a typical query scans
 
 
 class Trial:
-    """Rows of a partitioned segment as queries. Their results are slots, and never the query's own."""
+    """Some rows of a partitioned segment as queries. Their results are slots, and never the query's own."""
 
-    def __init__(self, segment: Segment, slots: Ints, terms: QueryTerms, make_scanner: ScannerMaker) -> None:
+    def __init__(
+        self, segment: Segment, slots: Ints, terms: QueryTerms, make_scanner: Callable[[Shortcuts], Scanner]
+    ) -> None:
         numbered = {**segment.arrays, "ids": np.arange(len(segment.ids), dtype=np.uint32)}
         self.segment = Segment(segment.columns, segment.order, segment.count, numbered)
-        self.terms, self._make_scanner = terms._replace(constants=np.zeros_like(terms.constants)), make_scanner
-        self._slots = slots
+        self.terms = terms._replace(constants=np.zeros_like(terms.constants))
+        self._slots, self._make_scanner = slots, make_scanner
 
     def search(self, shortcuts: Shortcuts, thinning: int = 1) -> tuple[Floats, Ints]:
-        """The scores and slots [queries, TOP] of the best among one row in `thinning`."""
-        scores, slots = np.empty((len(self._slots), TOP + 1), np.float32), np.empty((len(self._slots), TOP + 1), np.int64)
-        self._make_scanner(self.segment, shortcuts).search(self.terms, self._chosen(thinning), False, scores, slots)
+        """The scores and slots [queries, TOP] of the best rows in one block of every `thinning`."""
+        shape, segment = (len(self._slots), TOP + 1), self.segment
+        scores, slots = np.empty(shape, np.float32), np.empty(shape, np.int64)
+        chosen = segment.alive * (np.arange(len(segment.alive)) % thinning == 0)
+        self._make_scanner(shortcuts).search(self.terms, segment, chosen, False, scores, slots)
         others = np.argsort(slots == self._slots[:, None], axis=1, kind="stable")[:, :TOP]
         return np.take_along_axis(scores, others, 1), np.take_along_axis(slots, others, 1)
 
     def work(self, shortcuts: Shortcuts) -> float:
         """What a batch costs, in bytes scanned."""
-        scanner, count = self._make_scanner(self.segment, shortcuts), min(BATCH // 2, len(self._slots))
-        results = np.empty((1, TOP + 1), np.float32), np.empty((1, TOP + 1), np.int64)
-        counts = np.zeros(3)
-        for query in np.linspace(0, len(self._slots) - 1, count).astype(int):
-            scanner.search_alone(QueryTerms(*(array[query, None] for array in self.terms)), self.segment.alive, *results)
-            counts += scanner.scratch(1).counts[0]
+        scanner, segment = self._make_scanner(shortcuts), self.segment
+        terms = [sample_rows(array, BATCH) for array in self.terms]
+        shape, scratch = (len(terms[0]), TOP + 1), scanner.scratch(BATCH)
+        results = np.empty(shape, np.float32), np.empty(shape, np.int64)
+        search(*terms, segment.rows, segment.alive, scanner.plan, scratch, False, 0, 1, *results)
+        counts = scratch.counts.sum(axis=0)
         scanned = counts[SCANNED] * BLOCK * (shortcuts.columns + SPAN)
-        return float(scanned + counts[RESCORED] * RESCORE_COST * (self.segment.columns + SPAN))
-
-    def _chosen(self, thinning: int) -> Bits:
-        """Four rows of every so many blocks, which is as good as random and leaves most blocks unread."""
-        slots = np.arange(self.segment.count)
-        kept = slots % thinning == 0 if thinning <= 8 else (slots // BLOCK % (thinning // 4) == 0) & (slots % 4 == 0)
-        return packed(kept, len(self.segment.alive))
+        return float(scanned + counts[RESCORED] * RESCORE_COST * (segment.columns + SPAN))
 
 
-def tune(trial: Trial, lists: Lists, planes: int, recall: float) -> Shortcuts:
-    """The cheapest shortcuts that keep `recall` of a full scan's top ten."""
-    full = Shortcuts(planes, FULL_MARGIN, NO_BARS, 1.0)
-    thinnings = [thinning for thinning in THINNINGS if trial.segment.count >= 15 * TOP * thinning]
-    truths = [trial.search(full._replace(margin=3.0), thinning) for thinning in thinnings]
-    bars, share = _choose_bars(trial.terms, lists, truths, (1 - recall) * LIST_LOSS)
-    best = full._replace(bars=bars, share=share)
+def tune(trial: Trial, lists: Lists, planes: int, recall: float, former: Shortcuts | None) -> Shortcuts:
+    """The cheapest shortcuts that keep `recall` of a full scan's top ten, and are no bolder than the `former` ones."""
+    full = Shortcuts(planes)
+    if recall == 1:
+        return full
+    # Added rows are tried alone. They are few, so a little more loss among them leaves the whole within its limit.
+    loss = (1 - recall) * (1.3 if former else 1)
+    truths = [trial.search(full._replace(margin=3.0), thinning) for thinning in (1, THINNING)]
+    ratio, share = _choose_ratio(trial.terms, lists, truths, loss * LIST_LOSS, former.ratio if former else MAX_RATIO)
+    whole_rows = full._replace(ratio=ratio, share=max(share, former.share if former else 0))
 
     def found(shortcuts: Shortcuts) -> float:
         return float((trial.search(shortcuts)[0] >= truths[0][0][:, -1:]).mean())
 
-    sizes = sorted({min(SPAN * round(1.3**power), planes) for power in range(int(math.log(planes, 1.3)))} | {planes})
-    least = math.inf
-    for columns in reversed(sizes):
-        work = trial.work(best._replace(columns=columns, margin=MARGINS[1]))
-        if work > 1.3 * least:
+    needed = found(whole_rows._replace(margin=3.0)) - loss * HEAD_LOSS
+    columns = former.columns if former else _choose_head(trial, whole_rows)
+    margins = [margin for margin in MARGINS if not former or margin >= former.margin]
+    candidates = (whole_rows._replace(columns=columns, margin=margin) for margin in margins)
+    return next((shortcuts for shortcuts in candidates if found(shortcuts) >= needed), whole_rows)
+
+
+def _choose_head(trial: Trial, whole_rows: Shortcuts) -> int:
+    planes, costs = whole_rows.columns, {}
+    sizes = {min(SPAN * round(1.3**power), planes) for power in range(int(math.log(planes + 1, 1.3)))}
+    for columns in sorted(sizes | {planes}, reverse=True):
+        costs[columns] = trial.work(whole_rows._replace(columns=columns, margin=MARGINS[1]))
+        if costs[columns] > 1.3 * min(costs.values()):
             break
-        if work < least:
-            least, chosen = work, columns
-    needed = found(best) - (1 - recall) * HEAD_LOSS
-    candidates = (best._replace(columns=chosen, margin=margin) for margin in MARGINS)
-    return next((shortcuts for shortcuts in candidates if found(shortcuts) >= needed), best)
+    return min(costs, key=costs.__getitem__)
 
 
-def _choose_bars(terms: QueryTerms, lists: Lists, truths: list[tuple[Floats, Ints]], loss: float) -> tuple[Floats, float]:
-    """The bars under which lie the lists of only a share `loss` of the true rows, and the share of rows above them."""
+def _choose_ratio(
+    terms: QueryTerms, lists: Lists, truths: list[tuple[Floats, Ints]], loss: float, highest: float
+) -> tuple[float, float]:
+    """The ratio that passes over the lists of only a share `loss` of the true rows, and the share of rows it scans.
+
+    A ratio, unlike a fixed number of lists, also suits queries that lie farther from the rows than rows do.
+    """
     words, sums, promises = list_scratch(len(terms.weights), lists)
     units = np.empty((len(promises), 2), np.float32)
     list_promises(terms.weights, terms.pulls, lists, words, sums, promises, units)
-    sizes = np.diff(lists.starts)
-    promises = promises[:, : len(sizes)]
-    kths = [(scores[:, -1:] - units[:, :1]) / units[:, 1:] for scores, _ in truths]
-    homes = [np.take_along_axis(promises, lists.starts.searchsorted(slots, "right") - 1, 1) for _, slots in truths]
-    best, least = NO_BARS, 0.8
-    for slope in SLOPES:
-        knots = np.array([np.median(kth) for kth in kths])
-        heights = np.array([np.quantile(home - slope * kth, loss) for home, kth in zip(homes, kths, strict=True)])
-        # Beyond the trials the line goes on: up at their slope, and a little way down more steeply.
-        reach = float(np.ptp(np.concatenate(kths))) + 1e-20
-        bars = np.array([knots, np.minimum.accumulate(heights + slope * knots)])[:, ::-1]
-        bars = np.column_stack([bars[:, 0] - [reach / 8, reach / 4], bars, bars[:, -1] + [2 * reach, 2 * reach * slope]])
-        bars = bars.astype(np.float32)
-        bars = bars[:, np.diff(np.maximum.accumulate(bars[0]), prepend=-np.inf) > 0]
-        if bars.shape[1] < 3 or not np.isfinite(bars).all():
-            continue
-        # Most queries lie between knots, so the last two move until every trial loses what it may.
-        for _ in range(3):
-            slack = np.quantile(homes[0] - np.interp(kths[0], *bars, left=-np.inf).clip(-3e38, kths[0]), loss)
-            bars[1, -2:] += np.clip(slack, -reach, reach / 8)
-        for home, kth in zip(homes, kths, strict=True):
-            bars[1] += min(np.quantile(home - np.interp(kth, *bars, left=-3e38).clip(max=kth), 1.3 * loss), 0)
-        share = float(((promises >= np.interp(kths[0], *bars, left=-np.inf).clip(max=kths[0])) @ sizes).mean() / sizes.sum())
-        if share < least:
-            best, least = np.ascontiguousarray(bars), share
-    return best, least if best.size else 1.0
+    sizes, ratio = np.diff(lists.starts), highest
+    kths = [np.maximum((scores[:, -1:] - units[:, :1]) / units[:, 1:], 0, dtype=np.float64) for scores, _ in truths]
+    for kth, (_, slots) in zip(kths, truths, strict=True):
+        homes = np.take_along_axis(promises, lists.starts.searchsorted(slots, "right") - 1, 1)
+        ratio = min(ratio, float(np.quantile(np.divide(homes, kth, out=np.ones(homes.shape), where=kth > 0), loss)))
+    share = float((((promises[:, : len(sizes)] >= ratio * kths[0]) | (kths[0] == 0)) @ sizes).mean() / sizes.sum())
+    return (ratio, share) if ratio > 0 and share < 0.8 else (0.0, 1.0)

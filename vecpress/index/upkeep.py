@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vecpress.arrays import Ints, sample_rows
+from vecpress.arrays import MIN_LENGTH, Ints, sample_rows
 from vecpress.codecs.form import LinearForm
 from vecpress.index.partitions import Centroids, Points, list_count, partition
 from vecpress.index.segment import Segment
@@ -41,11 +41,14 @@ def organised(state: State, recall: float) -> State:
     merged.publish(rows)
     if form is None or result.lists is None or result.heads is None:
         return result
-    trial_slots = sample_rows(np.arange(rows), TRIAL_QUERIES)
+    former = state.shortcuts if result.added_rows else None
+    if former and not tail.live:
+        return replace(result, shortcuts=former)
+    trial_slots = sample_rows(targets[main.live :] if former else targets, TRIAL_QUERIES)
     queries = state.codec.decode(form.from_planes(merged.read(trial_slots)))
-    queries[~queries.any(axis=1), 0] = 1
+    queries[np.vecdot(queries, queries) < MIN_LENGTH, 0] = 1
     trial = Trial(merged, trial_slots, form.query_terms(queries), result.make_scanner)
-    return replace(result, shortcuts=tune(trial, result.lists, result.heads.planes, recall))
+    return replace(result, shortcuts=tune(trial, result.lists, result.heads.planes, recall, former))
 
 
 def _with_lists(state: State, form: LinearForm, slots: list[Ints], result: State) -> tuple[State, Ints]:

@@ -172,10 +172,7 @@ class VectorIndex:
             return tail
         if len(self) + rows > files.MAX_ROWS:
             raise InputError(f"an index holds at most {files.MAX_ROWS:,} rows")
-        capacity = max(tail.live + rows, int(TAIL_GROWTH * tail.live) + 64)
-        larger = Segment.empty(tail.columns, tail.order, capacity, wide_ids or tail.wide_ids)
-        larger.copy_from(tail, tail.live_slots(), np.arange(tail.live))
-        larger.publish(tail.live)
+        larger = tail.copy(tail.live_slots(), max(tail.live + rows, int(TAIL_GROWTH * tail.live) + 64), wide_ids)
         self._state = replace(self._state, tail=larger)
         return larger
 

@@ -19,11 +19,13 @@ from vecpress.kernels.simd import load, lowest_bit, mask_bits, multiply_add, pre
 from vecpress.kernels.top import LANES, NOTHING, best_index, offer, open_heap, sort_heap
 
 BATCH = 64  # queries that visit the lists together: one bit each
+CLOSE_CALL = 0.4  # of the margin
 PENDING = 512  # candidates that a query holds before it rescores some
 # The columns of `Scratch.counts`.
 HELD, SCANNED, RESCORED = range(3)
-# The columns of `Scratch.numbers`.
-PULL, CONSTANT, MEAN, LENGTH, BAR = range(5)
+# The columns of `Scratch.numbers`. FLOOR is the bound that a row needs, and BAR the promise that a list needs.
+PULL, CONSTANT, MEAN, LENGTH, SLACK, FLOOR, BAR = range(7)
+RUN_BYTES = 1 << 14  # without lists, a batch takes turns on this much of the head, in the first-level cache
 
 
 class Plan(NamedTuple):
@@ -34,8 +36,8 @@ class Plan(NamedTuple):
     head: Head
     margin: float  # in standard deviations of the head's error
     lists: Lists
-    seeds: int  # the lists that every query scans; none if there are no centroids
-    bars: Floats  # [2, knots]: from a query's kth score to the least promise of a list that it scans
+    seeds: int  # the number of lists that every query scans. With none, there are no lists and all rows are scanned
+    ratio: float  # a list is scanned if its promise reaches this share of the query's kth score
 
 
 class Scratch(NamedTuple):
@@ -44,7 +46,7 @@ class Scratch(NamedTuple):
     tables: Bytes  # [queries, spans, tables * TILE_BYTES]
     scales: Floats  # [queries, spans + 2]
     stretched: Floats  # [queries, width], the weights times the grid's stretch
-    numbers: Floats  # [queries, 5]
+    numbers: Floats  # [queries, 7]
     counts: Ints  # [queries, 3]
     bounds: Floats  # [queries, PENDING + BLOCK]
     slots: NDArray[np.uint32]  # [queries, PENDING + BLOCK]
@@ -57,8 +59,9 @@ class Scratch(NamedTuple):
     floats: Floats  # [3 * TILE_BYTES]
 
 
-@step
-def _rescore(rows: Rows, plan: Plan, scratch: Scratch, query: int, slot: int, scores: Floats, ids: Ints) -> None:
+@inlined
+def _rescore(rows: Rows, plan: Plan, scratch: Scratch, query: int, slot: int, scores: Floats, ids: Ints) -> float:
+    """Offer a row to the heap with its exact score, which is returned without the query's constant."""
     grid, stretched = plan.grid, scratch.stretched[query]
     read_row(rows.data, len(rows.alive), plan.order, slot, scratch.planes)
     sums = splat(np.float32(0), GROUP)
@@ -69,14 +72,14 @@ def _rescore(rows: Rows, plan: Plan, scratch: Scratch, query: int, slot: int, sc
         column += grid.depths[group]
     score = total(sums) * rows.terms[slot >> 4, 0, slot & 15]
     score += scratch.numbers[query, PULL] * rows.terms[slot >> 4, 1, slot & 15]
-    score += scratch.numbers[query, CONSTANT]
     scratch.counts[query, RESCORED] += 1
-    if score >= scores[0]:
+    if score + scratch.numbers[query, CONSTANT] >= scores[0]:
         if len(rows.id_words) == len(rows.alive) * BLOCK:
             id_ = np.int64(rows.id_words[slot])
         else:
             id_ = np.int64(rows.id_words[2 * slot]) | np.int64(rows.id_words[2 * slot + 1]) << 32
-        offer(scores, ids, len(ids), score, id_)
+        offer(scores, ids, len(ids), score + scratch.numbers[query, CONSTANT], id_)
+    return float(score)
 
 
 @step
@@ -87,49 +90,50 @@ def _settle(rows: Rows, plan: Plan, scratch: Scratch, query: int, scores: Floats
     while held:
         store(bounds, held, splat(NOTHING, LANES))
         best = best_index(bounds, held)
-        slot, floor = np.int64(slots[best]), scores[0] - numbers[CONSTANT]
-        if bounds[best] < floor:
+        slot, bound = np.int64(slots[best]), bounds[best]
+        its_margin = margin * rows.terms[slot >> 4, 0, slot & 15]
+        if bound < numbers[FLOOR]:
             held = 0
-        elif finish or bounds[best] - margin * rows.terms[slot >> 4, 0, slot & 15] > floor:
+        elif finish or bound - its_margin > scores[0] - numbers[CONSTANT]:
             held -= 1
             bounds[best], slots[best] = bounds[held], slots[held]
-            _rescore(rows, plan, scratch, query, slot, scores, ids)
+            score = _rescore(rows, plan, scratch, query, slot, scores, ids)
+            # A score that comes near its bound shows that the head errs more on this query than on most.
+            numbers[SLACK] = max(numbers[SLACK], min(score - bound + its_margin * CLOSE_CALL, 2 * its_margin))
+            numbers[FLOOR] = scores[0] - numbers[CONSTANT] - numbers[SLACK]
         else:
             kept = 0
             for place in range(held):
                 bounds[kept], slots[kept] = bounds[place], slots[place]
-                kept += bounds[place] >= floor
+                kept += bounds[place] >= numbers[FLOOR]
             held = kept
             if held <= PENDING // 2:
                 break
             finish = True
     scratch.counts[query, HELD] = held
-    numbers[BAR] = _bar(plan.bars, (scores[0] - numbers[CONSTANT] - numbers[MEAN]) / numbers[LENGTH])
-
-
-@inlined
-def _bar(bars: Floats, kth: float) -> float:
-    """The line through the knots, which rise. It is never above `kth`, and below the first knot every list is scanned."""
-    if not bars.shape[1] or not kth >= bars[0, 0]:
-        return -3e38
-    knot = 1
-    while knot < bars.shape[1] - 1 and kth > bars[0, knot]:
-        knot += 1
-    slope = (bars[1, knot] - bars[1, knot - 1]) / (bars[0, knot] - bars[0, knot - 1])
-    return float(min(bars[1, knot] + slope * (kth - bars[0, knot]), kth))
+    kth = (scores[0] - numbers[CONSTANT] - numbers[MEAN]) / numbers[LENGTH]
+    numbers[BAR] = plan.ratio * kth if kth > 0 else -3e38
 
 
 @step
-def _scan_list(
-    rows: Rows, chosen: NDArray[np.uint16], plan: Plan, scratch: Scratch, query: int, index: int, following: int, scores: Floats, ids: Ints
+def _scan(
+    rows: Rows,
+    chosen: NDArray[np.uint16],
+    plan: Plan,
+    scratch: Scratch,
+    query: int,
+    start: int,
+    stop: int,
+    following: int,
+    scores: Floats,
+    ids: Ints,
 ) -> None:
-    """Hold the rows of a list whose bound reaches the kth score, and meanwhile fetch the `following` list."""
-    start, stop = plan.lists.starts[index], plan.lists.starts[index + 1]
-    ahead = (plan.lists.starts[following] >> 4) - (start >> 4)
+    """Hold the slots from `start` to `stop` whose bound reaches the floor. Meanwhile fetch those from `following`."""
+    ahead = (following >> 4) - (start >> 4)
     tables, scales = scratch.tables[query], scratch.scales[query]
     bounds, slots, numbers = scratch.bounds[query], scratch.slots[query], scratch.numbers[query]
     blocks, columns, kinds, spans = len(rows.alive), len(plan.order), len(plan.head.patterns), len(tables)
-    pull, floor, held = numbers[PULL], scores[0] - numbers[CONSTANT], scratch.counts[query, HELD]
+    pull, floor, held = numbers[PULL], numbers[FLOOR], scratch.counts[query, HELD]
     last, inside, scanned = (stop - 1) >> 4, 0xFFFF << (start & 15), 0
     for block in range(start >> 4, last + 1 if stop > start else 0):
         mask = inside & rows.alive[np.uint64(block)] & chosen[np.uint64(block)]
@@ -160,7 +164,7 @@ def _scan_list(
             if held > PENDING - BLOCK:
                 scratch.counts[query, HELD] = held
                 _settle(rows, plan, scratch, query, scores, ids, False)
-                floor, held = scores[0] - numbers[CONSTANT], scratch.counts[query, HELD]
+                floor, held = numbers[FLOOR], scratch.counts[query, HELD]
     scratch.counts[query, HELD] = held
     scratch.counts[query, SCANNED] += scanned
 
@@ -170,19 +174,39 @@ def _scan_seeds(
     rows: Rows, chosen: NDArray[np.uint16], plan: Plan, scratch: Scratch, query: int, scores: Floats, ids: Ints
 ) -> None:
     """Scan a query's most promising lists, and mark the others that it wants."""
-    promises = scratch.promises[query]
+    promises, starts = scratch.promises[query], plan.lists.starts
     following = best_index(promises, len(promises))
     for seed in range(plan.seeds):
         index = following
         promises[index] = NOTHING
         following = best_index(promises, len(promises)) if seed + 1 < plan.seeds else index
-        _scan_list(rows, chosen, plan, scratch, query, index, following, scores, ids)
+        _scan(rows, chosen, plan, scratch, query, starts[index], starts[index + 1], starts[following], scores, ids)
     _settle(rows, plan, scratch, query, scores, ids, False)
     for start in range(0, len(promises), LANES):
         mask = mask_bits(load(promises, start, LANES) >= scratch.numbers[query, BAR])
         while mask:
             scratch.wanted[np.uint64(start + lowest_bit(mask))] |= 1 << query
             mask &= mask - 1
+
+
+@inlined
+def _scan_wanted(
+    rows: Rows, chosen: NDArray[np.uint16], plan: Plan, scratch: Scratch, part: int, parts: int, scores: Floats, ids: Ints
+) -> None:
+    starts, queued = plan.lists.starts, 0
+    for index in range(len(starts) - 1):
+        scratch.queue[np.uint64(queued)] = index
+        queued += scratch.wanted[index] != 0
+    end = queued * (part + 1) // parts
+    for place in range(queued * part // parts, end):
+        index, following = scratch.queue[place], starts[scratch.queue[min(place + 1, end - 1)]]
+        start, stop, mask = starts[index], starts[index + 1], scratch.wanted[index]
+        while mask:
+            query = lowest_bit(mask)
+            mask &= mask - 1
+            if scratch.promises[query, index] >= scratch.numbers[query, BAR]:
+                _scan(rows, chosen, plan, scratch, query, start, stop, following, scores[query], ids[query])
+                following = start
 
 
 @kernel
@@ -203,12 +227,12 @@ def search(
     """The best `scores` and `ids` [n_queries, k] among the rows that are alive and `chosen`, for at most BATCH queries.
 
     With `resume`, they hold the results from other segments. Threads share a search by each taking one `part` of the
-    lists. All scan the seeds, but only part 0 reports them: in the others their ids are -1.
+    rows. All scan the seeds alike, but only part 0 reports them: in the others their ids are -1.
     """
-    count, lists = len(weights), len(plan.lists.starts) - 1
-    for index in range(lists):
-        scratch.wanted[index] = 0 if plan.seeds else -1 if count == BATCH else (1 << count) - 1
+    count, starts = len(weights), plan.lists.starts
     if plan.seeds:
+        for index in range(len(starts)):
+            scratch.wanted[index] = 0
         centroid_products(weights, plan.lists, scratch.words, scratch.sums, scratch.promises)
     for query in range(count):
         numbers, stretch = scratch.numbers[query], plan.grid.stretch
@@ -218,6 +242,7 @@ def search(
             scratch.stretched[query, position] = weights[query, position] * stretch[position]
         make_tables(weights[query], stretch, plan.head, plan.margin, scratch.floats, scratch.tables[query], scratch.scales[query])
         open_heap(scores[query], ids[query], resume)
+        numbers[SLACK], numbers[FLOOR] = 0, scores[query, 0] - constants[query]
         if plan.seeds:
             numbers[MEAN], numbers[LENGTH] = to_promise(weights[query], pulls[query], plan.lists, scratch.promises[query])
             _scan_seeds(rows, chosen, plan, scratch, query, scores[query], ids[query])
@@ -226,19 +251,15 @@ def search(
             for place in range(ids.shape[1]):
                 ids[query, place] = -1
 
-    queued = 0
-    for index in range(lists):
-        scratch.queue[queued] = index
-        queued += (scratch.wanted[index] != 0) & (parts == 1 or (index >> 2) % parts == part)
-    for place in range(queued):
-        index, following = scratch.queue[place], scratch.queue[min(place + 1, queued - 1)]
-        mask = scratch.wanted[index]
-        while mask:
-            query = lowest_bit(mask)
-            mask &= mask - 1
-            if not plan.seeds or scratch.promises[query, index] >= scratch.numbers[query, BAR]:
-                _scan_list(rows, chosen, plan, scratch, query, index, following, scores[query], ids[query])
-                following = index
+    if plan.seeds:
+        _scan_wanted(rows, chosen, plan, scratch, part, parts, scores, ids)
+    else:
+        run, end = max(RUN_BYTES // len(plan.head.groups) // BLOCK, 4) * BLOCK, len(rows.alive) * BLOCK
+        share = -(-end // (run * parts)) * run
+        for start in range(part * share, min((part + 1) * share, end), run):
+            for query in range(count):
+                following = start + run if query == count - 1 else start
+                _scan(rows, chosen, plan, scratch, query, start, min(start + run, end), following, scores[query], ids[query])
 
     for query in range(count):
         _settle(rows, plan, scratch, query, scores[query], ids[query], True)

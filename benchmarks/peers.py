@@ -1,0 +1,83 @@
+"""The other libraries behind one interface, each set up as its docs advise."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import faiss
+import numpy as np
+import rabitqlib
+import turbovec
+
+from vecpress.adapters.faiss import CodecIndex
+from vecpress.arrays import sample_rows
+
+K = 10
+Search = Callable[[np.ndarray], np.ndarray]  # from queries [n, dim] to the rows [n, K] that they find
+
+
+class Contestant(NamedTuple):
+    nbytes: int  # all that a search needs, side data and fitted state too
+    settings: Callable[[], Iterator[tuple[str, Search]]]  # from the fastest to the most thorough
+
+
+def saved_size(save: Callable[[str], object]) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        save(str(Path(folder) / "index"))
+        return sum(path.stat().st_size for path in Path(folder).iterdir())
+
+
+def probes(lists: int) -> list[int]:
+    return sorted({max(round(lists * 0.8**power), 1) for power in range(26)})
+
+
+def ours(spec: str, rows: np.ndarray, recall: float = 0.98, exact: bool = False) -> Contestant:
+    index = CodecIndex(spec, rows.shape[1], recall=recall)
+    index.train(rows)
+    index.add(rows)
+    index.search(rows[:1], K)
+    search = lambda queries: index.search(queries, K, exact=exact)[1]  # noqa: E731
+    return Contestant(index.nbytes + len(index.codec.to_bytes()), lambda: iter([("", search)]))
+
+
+def stock(factory: str, rows: np.ndarray, metric: int = faiss.METRIC_INNER_PRODUCT) -> Contestant:
+    index = faiss.index_factory(rows.shape[1], factory, metric)
+    lists = faiss.try_extract_index_ivf(index)
+    if lists:
+        lists.cp.min_points_per_centroid = 1
+    index.train(sample_rows(rows, max(20_000, 40 * lists.nlist if lists else 0)))
+    index.add(rows)
+
+    def settings() -> Iterator[tuple[str, Search]]:
+        breadths = [f"efSearch={round(16 * 1.25**power)}" for power in range(18)] if "HNSW" in factory else [""]
+        for setting in [f"nprobe={count}" for count in probes(lists.nlist)] if lists else breadths:
+
+            def search(queries: np.ndarray) -> np.ndarray:
+                return index.search(queries, K)[1]
+
+            faiss.ParameterSpace().set_index_parameters(index, setting)
+            yield setting, search
+
+    return Contestant(len(faiss.serialize_index(index)), settings)
+
+
+def turbo(bits: int, rows: np.ndarray, calibrated: bool = True) -> Contestant:
+    index = turbovec.TurboQuantIndex(rows.shape[1], bits)
+    if calibrated:
+        index.calibrate(sample_rows(rows, 20_000))
+    index.add(rows)
+    index.prepare()
+    return Contestant(saved_size(index.write), lambda: iter([("", lambda queries: index.search(queries, K)[1])]))
+
+
+def rabitq(bits: int, lists: int, rows: np.ndarray, threads: int = 1) -> Contestant:
+    index = rabitqlib.IvfIndex(rows.shape[1], lists, nbits=bits, metric="ip")
+    index.train(sample_rows(rows, max(20_000, 40 * lists)), num_threads=threads)
+    index.add(rows, num_threads=threads)
+
+    def settings() -> Iterator[tuple[str, Search]]:
+        for count in probes(lists):
+            yield f"nprobe={count}", lambda queries, count=count: index.search(queries, K, count, num_threads=threads)[0]
+
+    return Contestant(saved_size(index.save), settings)

@@ -1,0 +1,163 @@
+"""CodecIndex beside a real flat FAISS index, and its export to stock indexes."""
+
+import pickle
+import subprocess
+import sys
+
+import faiss
+import numpy as np
+import pytest
+
+from tests.vectors import METRICS, clustered, gaussian, overlap, ready, wordnet
+from vecpress import VecpressError
+from vecpress.adapters.faiss import CodecIndex
+
+VECTORS, QUERIES = clustered(3000, 21), clustered(20, 21, seed=1)
+
+
+def pair(metric="l2", spec="int8", ids=None):
+    """Our index, and a stock one of the vectors that its codes stand for."""
+    ours = CodecIndex(ready(spec, VECTORS, metric))
+    stock, decoded = faiss.IndexFlat(21, ours.metric_type), ours.sa_decode(ours.sa_encode(VECTORS))
+    if ids is None:
+        ours.add(VECTORS)
+        stock.add(decoded)
+    else:
+        stock = faiss.IndexIDMap2(stock)
+        ours.add_with_ids(VECTORS, ids)
+        stock.add_with_ids(decoded, ids)
+    return ours, stock
+
+
+def assert_alike(ours, stock, k=8, **options):
+    (distances, labels), expected = ours.search(QUERIES, k, **options), stock.search(QUERIES, k, **options)
+    assert (ours.ntotal, distances.dtype, labels.dtype) == (stock.ntotal, np.float32, np.int64)
+    np.testing.assert_allclose(distances, expected[0], 1e-4, 1e-4)
+    assert (labels == expected[1]).mean() > 0.98  # near ties may swap
+
+
+@pytest.mark.parametrize("metric", ["l2", "dot"])
+@pytest.mark.parametrize("spec", ["int8", "float32"])
+@pytest.mark.parametrize("ids", [None, np.arange(3000) * 7 - 100])
+def test_searching_and_removing_as_faiss_does(metric, spec, ids, tmp_path):
+    ours, stock = pair(metric, spec, ids)
+    for removal in (np.array([40, 5, 5, 10**9]), faiss.IDSelectorRange(100, 1500), np.arange(12, 30_000)):
+        assert_alike(ours, stock)
+        assert ours.remove_ids(removal) == stock.remove_ids(removal)
+        ours.save(tmp_path / str(ours.ntotal))
+        ours = pickle.loads(pickle.dumps(CodecIndex.load(tmp_path / str(ours.ntotal))))
+        label = int(stock.search(QUERIES, 1)[1][0, 0])
+        np.testing.assert_array_equal(ours.reconstruct(label), stock.reconstruct(label))
+    assert_alike(ours, stock, k=30)
+
+
+def test_positions_go_on_after_a_removal():
+    ours, stock = pair()
+    for index in (ours, stock):
+        index.remove_ids(np.arange(0, 3000, 5))
+        index.add(ours.sa_decode(ours.sa_encode(QUERIES)))
+    assert_alike(ours, stock)
+    np.testing.assert_array_equal(ours.reconstruct_n(), stock.reconstruct_n())
+    with pytest.raises(VecpressError, match="no row 2420"):
+        ours.reconstruct(2420)
+
+
+def test_every_kind_of_selector():
+    ours, stock = pair()
+    for index in (ours, stock):
+        index.remove_ids(np.arange(50))
+    some, bitmap = np.arange(0, 3000, 11), np.packbits(np.arange(3000) % 3 == 0, bitorder="little")
+    span, batch = faiss.IDSelectorRange(5, 900), faiss.IDSelectorBatch(some)
+    kinds = [span, batch, faiss.IDSelectorArray(some), faiss.IDSelectorBitmap(bitmap), faiss.IDSelectorNot(span)]
+    for _ in range(2):
+        for selector in [*kinds, faiss.IDSelectorAnd(span, batch), faiss.IDSelectorRange(0, 2)]:
+            assert_alike(ours, stock, params=faiss.SearchParameters(sel=selector))
+        some += 1
+        bitmap ^= 255
+    assert_alike(ours, stock, params=faiss.SearchParameters())
+
+
+@pytest.mark.parametrize(("metric", "radius"), [("l2", 0.0), ("l2", 2.5), ("l2", 1e9), ("dot", 3.0)])
+def test_range_search(metric, radius):
+    ours, stock = pair(metric)
+    (limits, distances, labels), expected = ours.range_search(QUERIES, radius), stock.range_search(QUERIES, radius)
+    np.testing.assert_array_equal(limits, expected[0])
+    for start, stop in zip(limits, limits[1:], strict=False):
+        assert set(labels[start:stop]) == set(expected[2][start:stop])
+        np.testing.assert_allclose(np.sort(distances[start:stop]), np.sort(expected[1][start:stop]), 1e-4, 1e-4)
+
+
+def test_merging_moves_the_rows_and_refuses_another_codec():
+    (ours, stock), (more, more_stock) = pair(), pair()
+    more.remove_ids(np.arange(2900))
+    more_stock.remove_ids(np.arange(2900))
+    ours.merge_from(more)
+    stock.merge_from(more_stock)
+    np.testing.assert_array_equal(ours.reconstruct_n(), stock.reconstruct_n())
+    other = CodecIndex(ready("int8", QUERIES, "l2"))
+    other.add(QUERIES)
+    with pytest.raises(VecpressError, match="cannot merge"):
+        ours.merge_from(other)
+    assert (ours.ntotal, more.ntotal, other.ntotal) == (3100, 0, 20)
+
+
+def test_training_and_bad_input_change_nothing():
+    index = CodecIndex("int4", 21)
+    with pytest.raises(VecpressError, match="not fitted"):
+        index.add(VECTORS)
+    index.train(VECTORS)
+    index.add(VECTORS[:10])
+    codec = index.codec
+    index.train(QUERIES)
+    for call in (lambda: index.add([[np.nan] * 21]), lambda: index.add_with_ids(QUERIES, [1]), lambda: index.search(QUERIES, 0)):
+        with pytest.raises(VecpressError):
+            call()
+    assert (index.is_trained, index.ntotal, index.codec) == (True, 10, codec)
+    index.reset()
+    assert index.search(QUERIES, 1)[1].max() == -1
+
+
+def innermost(index):
+    while hasattr(index := faiss.downcast_index(index), "index"):
+        index = index.index
+    return index
+
+
+@pytest.mark.parametrize("spec", ["binary", "ternary", "int4", "int8:scale=minmax", "float16"])
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_native_index_holds_the_same_codes(spec, metric):
+    ours, _ = pair(metric, spec)
+    native = faiss.deserialize_index(faiss.serialize_index(ours.to_native()))
+    codes = ours.sa_encode(VECTORS)
+    assert (faiss.vector_to_array(innermost(native).codes) == codes.ravel()).all()
+    np.testing.assert_allclose(native.reconstruct_n(0, 3000), ours.sa_decode(codes), atol=1e-5)
+    least = 0.999 if metric != "cosine" else 0.6 if spec in ("binary", "ternary") else 0.85
+    assert overlap(native.search(QUERIES * 1.0, 10)[1], ours.search(QUERIES, 10)[1]) >= least - 0.03 * (spec == "binary")
+
+
+@pytest.mark.parametrize("bits", [1, 3, 4, 8])
+def test_native_clark_gives_the_published_scores(bits):
+    ours, _ = pair("cosine", f"clark:m=40,b={bits}")
+    np.testing.assert_allclose(ours.to_native().search(QUERIES, 5)[0], ours.search(QUERIES, 5)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("spec", "layout"), [("int4", "flat"), ("int4", "ivf"), ("int4", "hnsw"), ("ternary", "ivf"), ("float32", "hnsw")]
+)
+def test_a_native_file_opens_without_vecpress(spec, layout, tmp_path):
+    ours = CodecIndex(ready(spec, wordnet()))
+    ours.add_with_ids(wordnet()[:1500] * 3, np.arange(1500) + 2**40)
+    faiss.write_index(ours.to_native(layout), str(tmp_path / "stock"))
+    np.save(tmp_path / "queries", wordnet()[:50])
+    code = "import faiss, numpy; print(*faiss.read_index('stock').search(numpy.load('queries.npy'), 1)[1].ravel() - 2**40)"
+    printed = subprocess.run([sys.executable, "-I", "-c", code], cwd=tmp_path, capture_output=True, check=True).stdout
+    assert list(map(int, printed.split())) == list(range(50))
+
+
+@pytest.mark.parametrize(
+    ("spec", "metric", "layout", "cause"),
+    [("trellis", "cosine", "flat", "cannot read trellis"), ("clark", "dot", "flat", "lengths"), ("binary", "l2", "hnsw", "graph")],
+)
+def test_what_stock_faiss_cannot_hold_is_refused(spec, metric, layout, cause):
+    with pytest.raises(VecpressError, match=cause):
+        CodecIndex(ready(spec, gaussian(50, 8), metric)).to_native(layout)
