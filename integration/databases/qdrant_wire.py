@@ -98,7 +98,9 @@ class _Collections(messages.CollectionsServicer):
         self.client = client
 
     def CollectionExists(self, request, _):
-        return messages.CollectionExistsResponse(result={"exists": self.client.collection_exists(request.collection_name)})
+        return messages.CollectionExistsResponse(
+            result={"exists": self.client.collection_exists(request.collection_name)}
+        )
 
     def Get(self, request, _):
         info = self.client.get_collection(request.collection_name)
@@ -106,7 +108,9 @@ class _Collections(messages.CollectionsServicer):
 
     def Create(self, request, _):
         vectors = GrpcToRest.convert_vectors_config(request.vectors_config)
-        self.client.create_collection(request.collection_name, vectors, metadata=GrpcToRest.convert_payload(request.metadata))
+        self.client.create_collection(
+            request.collection_name, vectors, metadata=GrpcToRest.convert_payload(request.metadata)
+        )
         return messages.CollectionOperationResponse(result=True)
 
     def Update(self, request, _):
@@ -132,12 +136,16 @@ class _Points(messages.PointsServicer):
         return messages.GetResponse(result=map(RestToGrpc.convert_record, points))
 
     def Count(self, request, _):
-        return messages.CountResponse(result={"count": self.client.count(request.collection_name, _filter(request)).count})
+        return messages.CountResponse(
+            result={"count": self.client.count(request.collection_name, _filter(request)).count}
+        )
 
     def Scroll(self, request, _):
         offset = GrpcToRest.convert_point_id(request.offset) if request.HasField("offset") else None
         name = request.collection_name
-        points, offset = self.client.scroll(name, _filter(request), request.limit, None, offset, True, _vectors(request))
+        points, offset = self.client.scroll(
+            name, _filter(request), request.limit, None, offset, True, _vectors(request)
+        )
         following = None if offset is None else RestToGrpc.convert_extended_point_id(offset)
         return messages.ScrollResponse(result=map(RestToGrpc.convert_record, points), next_page_offset=following)
 

@@ -124,7 +124,9 @@ def test_a_switched_alias_fails_until_it_is_opened_again(codes):
     client, vectors = QdrantClient(":memory:"), embeddings(600, 64)
 
     def point_alias_at(name):
-        client.update_collection_aliases([models.CreateAliasOperation(create_alias={"collection_name": name, "alias_name": "live"})])
+        client.update_collection_aliases(
+            [models.CreateAliasOperation(create_alias={"collection_name": name, "alias_name": "live"})]
+        )
 
     for name, sample in ("old", vectors[:300]), ("new", vectors[300:]):
         vecpress.QdrantStore(client, name, sample=sample, codes=codes).upsert([1], vectors[0], [name])
@@ -149,7 +151,9 @@ def test_a_store_in_a_local_mode_folder_opens_by_its_location(tmp_path):
 
 def test_qdrants_own_tools_see_text_and_metadata():
     client = QdrantClient(":memory:")
-    vecpress.QdrantStore(client, "docs").upsert(["a", 7], embeddings(2, 8), ["x", "y"], [{"by": {"n": 1}}, {"by": {"n": 2}}])
+    vecpress.QdrantStore(client, "docs").upsert(
+        ["a", 7], embeddings(2, 8), ["x", "y"], [{"by": {"n": 1}}, {"by": {"n": 2}}]
+    )
     [point], _ = client.scroll("docs", models.Filter(must=[{"key": "by.n", "match": {"value": 2}}]))
     assert (point.id, point.payload["document"]) == (7, "y")
     with pytest.raises(ValueError, match="not found|Not existing"):  # noqa: RUF043

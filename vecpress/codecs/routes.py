@@ -129,7 +129,7 @@ class PrincipalRoute(Route):
         """Under L2, the shorter remainder charges each row for the part of its own that the query won't share."""
         compared = super().of_rows(queries)
         if self.space == "ip":
-            return compared @ self.axes
+            return unit_rows(compared @ self.axes)
         return self._place(compared, self.usual_remainder * (1 + UNSHARED_REMAINDER))
 
     def split(self, compared: Floats) -> tuple[Floats, Floats]:

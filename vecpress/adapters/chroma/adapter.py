@@ -38,7 +38,6 @@ class ChromaAdapter(DatabaseAdapter):
     """`hnsw` is Chroma's own configuration of a new collection's graph. `plain` opens an ordinary collection."""
 
     dialect: Dialect = ChromaDialect()
-    misses_records = True  # equal embeddings, and deletions, can cut records off from Chroma's graph
 
     def __init__(self, connection: Connection, name: str, plain: bool, hnsw: Mapping[str, Any] | None) -> None:
         self._connection, self._name, self._plain, self._hnsw = connection, name, plain, dict(hnsw or {})
@@ -77,6 +76,8 @@ class ChromaAdapter(DatabaseAdapter):
 
     def create(self, description: Description) -> Description:
         assert description.route
+        if "space" in self._hnsw:
+            raise InputError("hnsw cannot set the space, which follows from metric=")
         with self._failures.during("create"):
             if self._plain:
                 check_plain(description)

@@ -39,7 +39,6 @@ class DatabaseAdapter(Adapter):
     """An adapter for a database that searches routes."""
 
     dialect: Dialect
-    misses_records: bool  # whether a search can come up short although more records pass
     _description: Description
     _failures: Failures
 
@@ -100,7 +99,10 @@ class DatabaseAdapter(Adapter):
     def _search_graph(
         self, routes: Floats, count: int, condition: Native | None, unsure: Filter | None
     ) -> dict[int, Candidates]:
-        """The candidates, by query, of those queries that the database answers in full."""
+        """The candidates, by query, of those queries that the database answers in full.
+
+        A short answer is not trusted: a filter, equal vectors or deletions can cut records off from a graph.
+        """
         answers = {}
         waiting = list(range(len(routes)))
         for widening in WIDENINGS:
@@ -112,7 +114,7 @@ class DatabaseAdapter(Adapter):
                     if unsure is not None:
                         passed = [matches(unsure, content) for content in keys]
                         keys, codes = list(compress(keys, passed)), codes[passed]
-                    if len(keys) >= count or (returned < asked and not self.misses_records):
+                    if len(keys) >= count:
                         answers[query] = Candidates(keys, codes)
                     elif returned == asked:
                         waiting.append(query)

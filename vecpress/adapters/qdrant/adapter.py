@@ -26,7 +26,6 @@ LAYOUTS: Mapping[str, type[InPayload | InVector]] = {"payload": InPayload, "vect
 
 class QdrantAdapter(DatabaseAdapter):
     dialect: Dialect = QdrantDialect()
-    misses_records = False  # Qdrant scans when few points pass
     _layout: Layout
 
     def __init__(self, transport: Transport, options: Options) -> None:

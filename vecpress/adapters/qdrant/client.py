@@ -11,11 +11,11 @@ from vecpress.adapters.database.dialect import Native
 from vecpress.adapters.database.failures import Failures
 from vecpress.adapters.database.note import NOTE_KEY, STATE_PART_LENGTH, Note
 from vecpress.adapters.qdrant.transport import (
+    ACORN,
     Collection,
     NewPoint,
     Point,
     PointId,
-    Query,
     Settings,
     Transport,
     VectorSpec,
@@ -127,7 +127,7 @@ class ClientTransport(Transport):
     def search(
         self,
         using: str,
-        queries: Sequence[Query],
+        queries: list[list[float]],
         limit: int,
         where: Native | None,
         payload: bool | list[str],
@@ -137,13 +137,11 @@ class ClientTransport(Transport):
             using=using or None,
             limit=limit,
             filter=_filter(where),
-            params=models.SearchParams(acorn=models.AcornSearchParams(enable=True))
-            if where and not self._local
-            else None,
+            params=models.SearchParams.model_validate({"acorn": ACORN}) if where and not self._local else None,
             with_payload=payload,
             with_vector=vectors or False,
         )
-        requests = [request.model_copy(update={"query": _query(query)}) for query in queries]
+        requests = [request.model_copy(update={"query": models.NearestQuery(nearest=query)}) for query in queries]
         return [response.points for response in self._call("query_batch_points", requests)]
 
     def close(self) -> None:
@@ -174,12 +172,3 @@ def _vector_params(spec: VectorSpec) -> models.VectorParams:
 
 def _filter(where: Native | None) -> models.Filter | None:
     return None if where is None else models.Filter.model_validate({"must": [where]})
-
-
-def _query(query: Query) -> models.NearestQuery | models.RecommendQuery:
-    if isinstance(query, list):
-        return models.NearestQuery(nearest=query)
-    summed = models.RecommendInput(
-        positive=[query[0]], negative=[query[1]], strategy=models.RecommendStrategy.SUM_SCORES
-    )
-    return models.RecommendQuery(recommend=summed)

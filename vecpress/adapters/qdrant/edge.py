@@ -15,11 +15,11 @@ from vecpress.adapters.database.failures import Failures
 from vecpress.adapters.database.folders import Lease, allocated_bytes
 from vecpress.adapters.database.note import Note
 from vecpress.adapters.qdrant.transport import (
+    ACORN,
     Collection,
     NewPoint,
     Point,
     PointId,
-    Query,
     Settings,
     Transport,
     VectorSpec,
@@ -128,16 +128,20 @@ class EdgeTransport(Transport):
     def search(
         self,
         using: str,
-        queries: Sequence[Query],
+        queries: list[list[float]],
         limit: int,
         where: Native | None,
         payload: bool | list[str],
         vectors: list[str],
     ) -> list[list[Point]]:
         shard, passing = self._shard, _filter(where)
-        params = edge.SearchParams(acorn=edge.AcornSearchParams(True)) if where else None
+        params = edge.SearchParams(acorn=edge.AcornSearchParams(**ACORN)) if where else None
         return [
-            shard.search(edge.SearchRequest(_query(query, using), limit, 0, passing, params, vectors or False, payload))
+            shard.search(
+                edge.SearchRequest(
+                    edge.Query.Nearest(query, using), limit, 0, passing, params, vectors or False, payload
+                )
+            )
             for query in queries
         ]
 
@@ -207,12 +211,6 @@ def _config(vectors: dict[str, VectorSpec], settings: Settings) -> edge.EdgeConf
         optimizers=edge.EdgeOptimizersConfig(**settings.get("optimizers_config", {})),
         max_search_threads=1,  # handing a search to the pool's threads takes longer than searching a segment
     )
-
-
-def _query(query: Query, using: str) -> Any:
-    if isinstance(query, list):
-        return edge.Query.Nearest(query, using)
-    return edge.Query.RecommendSumScores(edge.RecommendQuery([query[0]], [query[1]]), using)
 
 
 def _filter(where: Native | None) -> edge.Filter | None:

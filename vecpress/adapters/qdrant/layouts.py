@@ -13,7 +13,7 @@ from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Rows
 from vecpress.adapters.qdrant.payloads import CODE, to_content, to_point
 from vecpress.adapters.qdrant.sizes import TAG_BYTES, route_datatype, tagged_size
-from vecpress.adapters.qdrant.transport import NewPoint, Payload, Point, Query, VectorSpec, vector_of
+from vecpress.adapters.qdrant.transport import NewPoint, Payload, Point, VectorSpec, vector_of
 from vecpress.arrays import Bytes, Floats
 from vecpress.codecs.routes import on_byte_grid
 from vecpress.errors import MismatchError
@@ -22,6 +22,8 @@ from vecpress.records import Content
 
 with requires_extra("qdrant"):
     import pybase64
+
+LARGEST_HALF = 60_000  # a row far outside the sample must not become infinite in float16
 
 
 class Layout(ABC):
@@ -34,7 +36,7 @@ class Layout(ABC):
     def fill(self, points: list[NewPoint], routes: Floats, codes: Bytes) -> None:
         """Give new points their vectors and codes."""
 
-    def queries(self, routes: Floats) -> Sequence[Query]:
+    def queries(self, routes: Floats) -> list[list[float]]:
         return list(routes.tolist())
 
     def stored_code(self, point: Point) -> Any:
@@ -77,24 +79,18 @@ class _Routed(Layout):
         self._tag = bytes.fromhex(note.digest)[:TAG_BYTES]
         self.searched = f"route-{self._tag.hex()}"
         datatype = route_datatype(self._route, note.layout)
-        self._in_bytes = datatype == "uint8"
-        distance = "Euclid" if self._in_bytes or self._route.space == "l2" else "Dot"
+        distance = "Euclid" if self._route.space == "l2" else "Dot"
         self.vectors = {self.searched: VectorSpec(self._route.width, distance, datatype)}
+        self._in_bytes = datatype == "uint8"
 
     def fill(self, points: list[NewPoint], routes: Floats, codes: Bytes) -> None:
-        listed = (on_byte_grid(routes) if self._in_bytes else routes).tolist()
-        for (_, vectors, _), route in zip(points, listed, strict=True):
+        for (_, vectors, _), route in zip(points, self.queries(routes), strict=True):
             vectors[self.searched] = route
 
-    def queries(self, routes: Floats) -> Sequence[Query]:
-        if not self._in_bytes:
-            return super().queries(routes)
-        if self._route.space == "l2":
+    def queries(self, routes: Floats) -> list[list[float]]:
+        if self._in_bytes:
             return list(on_byte_grid(routes).tolist())
-        # Bytes have no sign, and Dot builds a useless graph of them. Under Euclid, the score against the query's
-        # positive part less that against its negative part is twice the inner product, plus a constant.
-        levels = np.rint(routes * 255 / np.abs(routes).max(axis=1, keepdims=True).clip(1e-30))
-        return list(zip(levels.clip(0).tolist(), (-levels).clip(0).tolist(), strict=True))
+        return super().queries(routes.clip(-LARGEST_HALF, LARGEST_HALF) if self._route.bounded else routes)
 
 
 class InPayload(_Routed):

@@ -26,8 +26,10 @@ MAX_SAMPLE = 500
 
 
 def route_datatype(route: Route, codes: str) -> str:
+    if route.bounded and codes == "vector":
+        return "turbo4"
     if route.bounded:
-        return "turbo4" if codes == "vector" else "uint8"  # every server has uint8; turbo4 came with 1.19
+        return "uint8" if route.space == "l2" else "float16"  # bytes have no sign, which an inner product needs
     return "float16" if route.codec.metric == "cosine" else "float32"  # other metrics' vectors have any length
 
 

@@ -14,11 +14,13 @@ from vecpress.adapters.database.failures import Failures
 from vecpress.adapters.database.note import Note
 
 POINTS_A_REQUEST = 1024
+# A filter breaks the graph up unless Qdrant searches past the points that fail it (ACORN). By default it does so only
+# for filters that it knows to be selective, which those on fields without an index never are.
+ACORN: dict[str, Any] = {"enable": True, "max_selectivity": 1.0}
 
 PointId = int | str
 Payload = dict[str, Any]
 NewPoint = tuple[PointId, dict[str, list[float]], Payload]  # id, vectors by name, payload
-Query = list[float] | tuple[list[float], list[float]]  # a vector, or a positive and a negative whose scores are summed
 Settings = dict[str, Any]
 
 
@@ -92,7 +94,7 @@ class Transport(ABC):
     def search(
         self,
         using: str,
-        queries: Sequence[Query],
+        queries: list[list[float]],
         limit: int,
         where: Native | None,
         payload: bool | list[str],
