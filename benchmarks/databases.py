@@ -16,15 +16,17 @@ import qdrant_edge as edge
 
 import vecpress
 from benchmarks import harness
+from integration.databases.servers import ChromaServer
 from vecpress.adapters.database.folders import allocated_bytes
 from vecpress.evaluation.recall import GroundTruth
 
 K, QUERIES, TIMED_QUERIES, ROUNDS, BATCH = 10, 1000, 200, 7, 2000
-SETS = {"minilm": "MiniLM", "e5": "e5", "bge": "bge-large"}
+SETS = {"minilm": "MiniLM", "e5": "e5", "1024": "synthetic"}
+SYNTHETIC_ROWS = 20_000
 LEAST_DISK = {  # the settings with which codes="vector" takes no more disk than turbo4
-    "minilm": {"codec": "trellis:bytes=136", "route_width": 48},
-    "e5": {"codec": "trellis:bytes=112", "route_width": 64},
-    "bge": {"codec": "trellis:bytes=256", "route_width": 64},
+    "minilm": {"codec": "trellis:bytes=139", "route_width": 80, "candidates": 700},
+    "e5": {"codec": "trellis:bytes=102", "route_width": 112},
+    "1024": {"codec": "trellis:bytes=320", "route_width": 160},
 }
 
 
@@ -35,6 +37,7 @@ class Contestant(NamedTuple):
     ram: int
     disk: int
     shape: str = ""
+    state: int = 0  # the bytes of the fitted codec and route
 
 
 def qdrant_bytes(shard: Path) -> tuple[int, int]:
@@ -59,12 +62,13 @@ def batches(count: int) -> Iterator[range]:
 
 
 def plain_qdrant(stack: ExitStack, folder: Path, documents: np.ndarray, datatype: str = "Float32") -> Contestant:
-    """The engine called directly, with its defaults but for a graph at any size."""
+    """The engine called directly, with its defaults."""
     folder.mkdir()
     start = time.perf_counter()
     stored = getattr(edge.VectorStorageDatatype, datatype)
     vectors = edge.EdgeVectorParams(documents.shape[1], edge.Distance.Cosine, datatype=stored)
-    config = edge.EdgeConfig(vectors, optimizers=edge.EdgeOptimizersConfig(indexing_threshold=100))
+    small = edge.EdgeOptimizersConfig(indexing_threshold=1000)  # or 20,000 turbo4 vectors would get no graph
+    config = edge.EdgeConfig(vectors, optimizers=small)
     shard = stack.enter_context(closing(edge.EdgeShard.create(str(folder), config)))
     for rows in batches(len(documents)):
         shard.update(edge.UpdateOperation.upsert_points([edge.Point(row, documents[row].tolist()) for row in rows]))
@@ -79,9 +83,10 @@ def plain_qdrant(stack: ExitStack, folder: Path, documents: np.ndarray, datatype
     return Contestant(f"Qdrant, {datatype.lower()}", search, seconds, *qdrant_bytes(folder))
 
 
-def plain_chroma(stack: ExitStack, folder: Path, documents: np.ndarray) -> Contestant:
+def plain_chroma(stack: ExitStack, folder: Path, documents: np.ndarray, http: bool = False) -> Contestant:
+    url = stack.enter_context(ChromaServer(folder)).url if http else None
     start = time.perf_counter()
-    client = stack.enter_context(chromadb.PersistentClient(folder))
+    client = stack.enter_context(chromadb.HttpClient(url) if url else chromadb.PersistentClient(folder))
     collection = client.create_collection("docs", configuration={"hnsw": {"space": "cosine"}}, embedding_function=None)
     for rows in batches(len(documents)):
         collection.upsert(list(map(str, rows)), documents[rows.start : rows.stop])
@@ -93,12 +98,13 @@ def plain_chroma(stack: ExitStack, folder: Path, documents: np.ndarray) -> Conte
     return Contestant("Chroma, float32", search, seconds, *chroma_bytes(folder))
 
 
-def compressed(stack: ExitStack, folder: Path, documents: np.ndarray, kind: str, **options: Any) -> Contestant:
+def compressed(
+    stack: ExitStack, folder: Path, documents: np.ndarray, kind: str, http: bool = False, **options: Any
+) -> Contestant:
     """The load time includes the fit."""
-    if kind == "qdrant":
-        options["optimizers_config"] = {"indexing_threshold": 10}
+    place = stack.enter_context(ChromaServer(folder)).url if http else folder
     start = time.perf_counter()
-    store = stack.enter_context(vecpress.open(f"{kind}:{folder}#docs", **{"sample": documents, **options}))
+    store = stack.enter_context(vecpress.open(f"{kind}:{place}#docs", **{"sample": documents, **options}))
     for rows in batches(len(documents)):
         store.upsert(rows, documents[rows.start : rows.stop])
     store.optimize()
@@ -109,6 +115,7 @@ def compressed(stack: ExitStack, folder: Path, documents: np.ndarray, kind: str,
         seconds,
         *(qdrant_bytes(folder / "docs") if kind == "qdrant" else chroma_bytes(folder)),
         f"{info['code_size']} / {info['route_width']} / {info['candidates']}",
+        len(store.description.to_bytes()),
     )
 
 
@@ -134,6 +141,7 @@ def compare(makers: list[Callable[..., Contestant]], truth: GroundTruth) -> list
         [
             each.name,
             each.shape,
+            f"{each.state / count:.0f}" if each.state else "",
             f"{each.disk / count:,.0f} ({each.disk / plain.disk:.1%})",
             f"{each.ram / count:,.0f} ({each.ram / plain.ram:.1%})",
             f"{recall:.3f}",
@@ -145,6 +153,11 @@ def compare(makers: list[Callable[..., Contestant]], truth: GroundTruth) -> list
 
 
 def truth_of(data: Path, name: str) -> GroundTruth:
+    if name == "1024":  # Gaussian, with the mean and covariance of a real set that is too small to show sizes
+        real = np.vstack(harness.load(data, "bge"))
+        mixing = np.random.default_rng(0).standard_normal((SYNTHETIC_ROWS + QUERIES, len(real)), np.float32)
+        rows = real.mean(axis=0) + mixing @ (real - real.mean(axis=0)) / len(real) ** 0.5
+        return GroundTruth(rows[QUERIES:], rows[:QUERIES], K)
     documents, queries = harness.load(data, name)
     if name == "minilm":  # all 100,000 rows but the queries
         documents = np.vstack([documents, queries[QUERIES:]])
@@ -152,7 +165,8 @@ def truth_of(data: Path, name: str) -> GroundTruth:
 
 
 def against_plain(data: Path, kind: str, name: str, publish: bool) -> None:
-    makers: list[Callable[..., Contestant]] = [plain_chroma, partial(compressed, kind="chroma")]
+    http = kind == "http"
+    makers = [partial(plain_chroma, http=http), partial(compressed, kind="chroma", http=http)]
     if kind == "qdrant":
         makers = [
             plain_qdrant,
@@ -160,7 +174,7 @@ def against_plain(data: Path, kind: str, name: str, publish: bool) -> None:
             partial(plain_qdrant, datatype="Turbo4"),
             partial(compressed, kind="qdrant", codes="vector", **LEAST_DISK[name]),
         ]
-    header = ["Store", "Code bytes / route / candidates", "Disk", "RAM", "Recall@10", "Query, ms", "Load, s"]
+    header = ["Store", "Code bytes / route / candidates", "State", "Disk", "RAM", "Recall@10", "Query, ms", "Load, s"]
     harness.report("databases", f"{kind}-{name}", header, compare(makers, truth_of(data, name)), publish)
 
 
@@ -180,7 +194,7 @@ def little_known(data: Path, kind: str, publish: bool) -> None:
 
 
 def main() -> None:
-    tables = [f"{kind}-{part}" for kind in ("qdrant", "chroma") for part in (*SETS, "growth")]
+    tables = [f"{kind}-{part}" for kind in ("qdrant", "chroma") for part in (*SETS, "growth")] + ["http-e5"]
     parser = harness.command_line(__doc__)
     parser.add_argument("--only", nargs="+", choices=tables, default=tables, help="the tables to measure")
     arguments = parser.parse_args()
