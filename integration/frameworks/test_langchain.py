@@ -129,11 +129,11 @@ def test_another_stores_filter_argument_is_refused():
         filled().similarity_search(QUESTIONS[0], where_document={"$contains": "bird"})
 
 
-@pytest.mark.parametrize("arguments", [{"ids": ["a"]}, {"metadatas": [{}]}, {"ids": "ab"}])
+@pytest.mark.parametrize("arguments", [{"ids": ["a"]}, {"metadatas": [{}]}, {"ids": "ab"}, {"texts": "ab"}])
 def test_columns_that_do_not_match_write_nothing(arguments):
     store = VecpressVectorStore(MODEL)
     with pytest.raises(InputError):
-        store.add_texts(TEXTS[:2], **arguments)
+        store.add_texts(**{"texts": TEXTS[:2], **arguments})
     assert len(store.store) == 0
 
 

@@ -1,9 +1,11 @@
 """LlamaIndex publishes no suite for stores, so ours is compared with its `SimpleVectorStore`."""
 
+import pickle
 import random
 
 import pytest
 from llama_index.core import Document, StorageContext, VectorStoreIndex, load_index_from_storage
+from llama_index.core.ingestion import IngestionPipeline
 from llama_index.core.node_parser import TokenTextSplitter
 from llama_index.core.schema import (
     ImageNode,
@@ -14,6 +16,7 @@ from llama_index.core.schema import (
     RelatedNodeInfo,
     TextNode,
 )
+from llama_index.core.storage.docstore import SimpleDocumentStore
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters, SimpleVectorStore, VectorStoreQuery
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
@@ -169,14 +172,27 @@ def test_an_index_in_memory_survives_persist(tmp_path):
     assert len(store.store) == 5
 
 
+def test_an_ingestion_pipeline_replaces_a_changed_document():
+    store = VecpressVectorStore()
+    steps = [TokenTextSplitter(), MODEL]
+    pipeline = IngestionPipeline(transformations=steps, vector_store=store, docstore=SimpleDocumentStore())
+    for texts in (TEXTS[:2], [TEXTS[0], TEXTS[2]]):
+        pipeline.run(documents=[Document(id_=f"doc{row}", text=text) for row, text in enumerate(texts)])
+    assert [(node.ref_doc_id, node.text) for node in store.get_nodes()] == [("doc0", TEXTS[0]), ("doc1", TEXTS[2])]
+
+
 def test_refusals_name_their_cause():
     store, _ = both(3)
     with pytest.raises(UnsupportedError, match="hybrid"):
         ask(store, mode="hybrid")
+    with pytest.raises(InputError, match="qdrant_filters"):
+        store.query(VectorStoreQuery(vector(TEXTS[0])), qdrant_filters={}, mmr_threshold=0.5)
     with pytest.raises(InputError, match="clear"):
         store.delete_nodes(filters=filters())
     with pytest.raises(InputError, match="n9"):
         store.add([TextNode(id_="n9", text="no embedding")])
+    with pytest.raises(UnsupportedError, match="location"):
+        pickle.dumps(store)
     assert len(store.store) == 3
 
 

@@ -63,7 +63,8 @@ def check_wheel(wheel: Path) -> None:
 
 def check_git(wheel: Path) -> None:
     environment = Environment(wheel.parent)
-    environment.pip(f"vecpress[all] @ git+{ROOT.as_uri()}")
+    url = ROOT.as_uri().replace("file:///", "file://localhost/")  # pip 23 wants a host
+    environment.pip(f"vecpress[all] @ git+{url}")
     environment.main_job("core", *EXTRAS)
 
 

@@ -7,9 +7,8 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from vecpress.errors import InputError
 from vecpress.extras import requires_extra
-from vecpress.frameworks.shell import Location, as_json, open_store, relevances, stored_ids
+from vecpress.frameworks.shell import Location, as_json, listed, open_store, refuse_unknown, relevances, stored_ids
 from vecpress.records import Hit, Record, Where
 
 with requires_extra("langchain"):
@@ -76,20 +75,20 @@ class VecpressVectorStore(VectorStore):
         return self._write(self.store.upsert, *_unzipped(text_embeddings), metadatas, ids)
 
     def add_texts(self, texts: Iterable[str], metadatas: Metadatas = None, ids: Ids = None, **kwargs: Any) -> list[str]:
-        texts = list(texts)
+        texts = listed(texts, "texts")
         vectors = self.embedding.embed_documents(texts) if texts else []
         return self._write(self.store.upsert, texts, vectors, metadatas, ids)
 
     async def aadd_texts(
         self, texts: Iterable[str], metadatas: Metadatas = None, ids: Ids = None, **kwargs: Any
     ) -> list[str]:
-        texts = list(texts)
+        texts = listed(texts, "texts")
         vectors = await self.embedding.aembed_documents(texts) if texts else []
         return await to_thread(self._write, self.store.upsert, texts, vectors, metadatas, ids)
 
     def delete(self, ids: list[str] | None = None, filter: Filter = None, **kwargs: Any) -> bool:
         """Delete the documents that have one of `ids` and pass `filter`."""
-        _refuse(kwargs)
+        refuse_unknown(kwargs)
         self.store.delete(None if ids is None else stored_ids(self.store, ids), where=self._where(filter))
         return True
 
@@ -165,7 +164,7 @@ class VecpressVectorStore(VectorStore):
         score_threshold: float | None = None,
         **options: Any,
     ) -> list[Hit]:
-        _refuse(options.keys() - {"vectors", "exact", "candidates"})
+        refuse_unknown(options, "vectors", "exact", "candidates")
         hits = self.store.search(embedding, k, self._where(filter), **options)
         return hits if score_threshold is None else [hit for hit in hits if hit.score >= score_threshold]
 
@@ -182,9 +181,7 @@ class VecpressVectorStore(VectorStore):
     def _write(
         self, write: Callable[..., object], texts: list[str], vectors: Any, metadatas: Metadatas, ids: Ids
     ) -> list[str]:
-        if isinstance(ids, str):
-            raise InputError(f"ids must be a list; got the string {ids!r}")
-        names = [str(uuid.uuid4()) if id in (None, "") else id for id in ids or [None] * len(texts)]
+        names = [str(uuid.uuid4()) if id in (None, "") else str(id) for id in listed(ids or [None] * len(texts), "ids")]
         if names:
             write(stored_ids(self.store, names), vectors, texts, as_json(metadatas or None))
         return names
@@ -222,9 +219,3 @@ def _document(record: Hit | Record) -> Document:
 def _unzipped(text_embeddings: Iterable[tuple[str, Sequence[float]]]) -> tuple[list[str], list[Sequence[float]]]:
     pairs = list(text_embeddings)
     return [text for text, _ in pairs], [vector for _, vector in pairs]
-
-
-def _refuse(unknown: Iterable[str]) -> None:
-    """Another store's `where=` or `expr=`, if ignored, would return or delete what it was meant to keep out."""
-    if unknown:
-        raise InputError(f"unknown argument {', '.join(sorted(unknown))}; metadata conditions go in filter=")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import orjson
@@ -13,6 +13,7 @@ from vecpress.errors import InputError
 from vecpress.records import Hit, Id
 from vecpress.store import Store
 
+T = TypeVar("T")
 Location = str | os.PathLike[str] | Store | None
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _LENIENT = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
@@ -26,11 +27,21 @@ def open_store(location: Location, options: dict[str, Any]) -> Store:
     return location
 
 
+def listed(values: Iterable[T], name: str) -> list[T]:
+    if isinstance(values, str):
+        raise InputError(f"{name} must be a list, not one string")
+    return list(values)
+
+
+def refuse_unknown(arguments: Iterable[str], *known: str) -> None:
+    """Another store's `where=` or `expr=`, if ignored, would return or delete what it was meant to keep out."""
+    if unknown := [name for name in arguments if name not in known]:
+        raise InputError(f"unknown argument {unknown[0]}; conditions go in the framework's own filter argument")
+
+
 def stored_ids(store: Store, ids: Iterable[str]) -> list[Id]:
     """The frameworks' ids are text, so "7" has to find the 7 of a store that was migrated with integer ids."""
-    if isinstance(ids, str):
-        raise InputError(f"ids must be a list; got the string {ids!r}")
-    ids = list(ids)
+    ids = listed(ids, "ids")
     numbers = [int(id) for id in ids if isinstance(id, str) and _INTEGER.fullmatch(id)]
     found = {str(record.id): record.id for record in store.get(numbers, vectors=False)} if numbers else {}
     return [found.get(id, id) for id in ids]

@@ -95,7 +95,7 @@ class VecpressDocumentStore:
 
     def write_documents(self, documents: list[Document], policy: DuplicatePolicy = DuplicatePolicy.NONE) -> int:
         """With no policy a known id is an error, as in Haystack's own store; nothing is written then."""
-        documents = _checked(documents)
+        documents, policy = _checked(documents), DuplicatePolicy(policy)
         with self._writing:
             if policy != DuplicatePolicy.OVERWRITE:
                 documents = self._new(documents, skip=policy == DuplicatePolicy.SKIP)

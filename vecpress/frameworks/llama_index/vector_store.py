@@ -25,10 +25,11 @@ from llama_index.core.vector_stores.types import (
 from vecpress.errors import InputError, UnsupportedError
 from vecpress.frameworks.llama_index.filters import to_where
 from vecpress.frameworks.llama_index.nodes import KIND, LISTED_KINDS, SOURCE, node_metadata, node_text, to_node
-from vecpress.frameworks.shell import Location, open_store, relevances, stored_ids
+from vecpress.frameworks.shell import Location, open_store, refuse_unknown, relevances, stored_ids
 from vecpress.records import Hit, Where
 from vecpress.store import Store
 
+MMR_OPTIONS = "mmr_threshold", "mmr_prefetch_factor", "mmr_prefetch_k"
 MMR_PREFETCH_FACTOR, MMR_LEAST_PREFETCH = 4, 100
 COPY_SUFFIX = ".vecpress"
 
@@ -57,6 +58,10 @@ class VecpressVectorStore(BasePydanticVectorStore):
     @property
     def client(self) -> Store:
         return self._store
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The base class would drop the store from the copy, and from this object too.
+        raise UnsupportedError("a vector store cannot be pickled; open its location in the other process")
 
     # Bulk loads, which fit the codec of a new store
 
@@ -142,9 +147,11 @@ class VecpressVectorStore(BasePydanticVectorStore):
         if query.query_embedding is None:
             raise InputError("the query has no embedding")
         store, embedding, where = self.store, query.query_embedding, self._where(query)
+        mmr = {name: kwargs.pop(name) for name in MMR_OPTIONS if name in kwargs}
+        refuse_unknown(kwargs, "exact", "candidates")
         if query.mode == VectorStoreQueryMode.MMR:
-            options: dict[str, Any] = {"mmr_threshold": query.mmr_threshold} | kwargs
-            hits = self._diverse(embedding, query.similarity_top_k, where, **options)
+            mmr.setdefault("mmr_threshold", query.mmr_threshold)
+            hits = self._diverse(embedding, query.similarity_top_k, where, **mmr, **kwargs)
         else:
             hits = store.search(embedding, query.similarity_top_k, where, **kwargs)
         nodes = list(map(to_node, hits))
