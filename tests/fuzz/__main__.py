@@ -8,7 +8,14 @@ import atheris
 
 from tests.fuzz import targets
 
-DEFAULTS = ["-max_total_time=60", "-rss_limit_mb=2048", "-malloc_limit_mb=1024", "-timeout=30", "-max_len=400"]
+DEFAULTS = [
+    "-max_total_time=60",
+    "-rss_limit_mb=2048",
+    "-malloc_limit_mb=1024",
+    "-timeout=30",
+    "-max_len=400",
+    "-len_control=0",
+]
 
 
 def instrument_parsers():

@@ -10,7 +10,7 @@ import pytest
 
 import vecpress
 from tests.store.model import Model, embeddings, exact_scores, random_filter, random_metadata, recall
-from vecpress.adapters.faiss import columns, journal, sizes, table
+from vecpress.adapters.faiss import columns, journal, selections, sizes, table
 from vecpress.errors import FormatError, InputError, StorageError, VecpressError
 
 
@@ -36,6 +36,7 @@ def test_handles_follow_each_other_through_snapshots(location, monkeypatch):
     monkeypatch.setattr(journal, "WRITING_MINIMUM", 60)
     monkeypatch.setattr(columns, "UNSORTED_VALUES", 3)
     monkeypatch.setattr(columns, "KEPT_COLUMNS", 3)
+    monkeypatch.setattr(selections, "KEPT_FILTERS", 2)
     draw, pool = random.Random(0), embeddings(200, 16)
     stores = [vecpress.open(location, codec="float16", dim=16) for _ in range(3)]
     model, filters = Model(stores[0].codec), [random_filter(draw) for _ in range(60)]

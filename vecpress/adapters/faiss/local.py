@@ -15,13 +15,13 @@ from vecpress.adapters.faiss import table
 from vecpress.adapters.faiss.columns import Columns
 from vecpress.adapters.faiss.database import FILE_NAME, Database
 from vecpress.adapters.faiss.journal import SNAPSHOT_PREFIX, Change, Journal, MissingSnapshotError
+from vecpress.adapters.faiss.selections import Selections
 from vecpress.adapters.protocol import Adapter, Candidates, Rows, plain_collection
 from vecpress.arrays import MAX_K, Bytes, Floats, Ints
 from vecpress.errors import FormatError, StorageError
 from vecpress.index import Selection, VectorIndex
 from vecpress.records import Content, Filter, Id
 
-KEPT_SELECTIONS = 64
 PLAIN_FOLDER_FILES = ("*.faiss", "docstore.json", "*vector_store.json")  # what LangChain and LlamaIndex save
 _NO_ROWS: Ints = np.empty(0, np.int64)
 
@@ -44,7 +44,7 @@ class LocalAdapter(Adapter):
         self._journal = Journal(self.folder)
         self._columns = Columns()
         self._recent = table.Recent()
-        self._selections: dict[Filter, Selection] = {}
+        self._selections = Selections()
         self._changes = 0  # counts changes to the index, so that a search can tell if one overlapped it
         self._stale = True
         self._wrote = False
@@ -139,7 +139,7 @@ class LocalAdapter(Adapter):
             if self._stale or self._database.changed():
                 self._stale = True
                 self.count(None)  # catches up
-            selection = None if where is None else self._selection(where)
+            selection = where and (self._selections.get(where, self._journal.totals.next_row) or self._select(where))
             index, changes, count = self._journal.index, self._changes, min(count, self._journal.totals.vectors, MAX_K)
         if index is None or count == 0:
             return [Candidates([], None, [])] * len(queries)
@@ -249,9 +249,8 @@ class LocalAdapter(Adapter):
         self._rows_changed(change.removed)
 
     def _rows_changed(self, removed: Ints | None) -> None:
-        self._selections.clear()
         if removed is None or self._columns.is_wasteful(self._journal.totals.records):
-            self._columns = Columns()
+            self._columns, self._selections = Columns(), Selections()
         else:
             self._columns.remove(removed)
 
@@ -269,17 +268,15 @@ class LocalAdapter(Adapter):
     def _passing(self, connection: Connection, where: Filter) -> Ints:
         return self._columns.passing(connection, self._journal.totals.next_row, where)
 
-    def _selection(self, where: Filter) -> Selection | None:
-        selection = self._selections.pop(where, None)
-        if selection is None:
-            with self._reading() as connection:
-                if self._journal.index is None:
-                    return None
-                selection = self._journal.index.select(self._passing(connection, where))
-            if len(self._selections) >= KEPT_SELECTIONS:
-                del self._selections[next(iter(self._selections))]
-        self._selections[where] = selection
-        return selection
+    def _select(self, where: Filter) -> Selection | None:
+        with self._reading() as connection:
+            index, totals = self._journal.index, self._journal.totals
+            if index is None:
+                return None
+            rows = self._passing(connection, where)
+            selection = index.select(rows)
+            self._selections.put(where, totals.next_row, selection, len(rows), totals.records)
+            return selection
 
     def _rows(self, stored: list[table.Stored]) -> Rows:
         refining = {row: code for row, _, code in stored if code is not None}
