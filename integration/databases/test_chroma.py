@@ -82,6 +82,13 @@ def test_equal_vectors_and_records_without_one_hide_nothing(client):
     assert len(store.search(vectors[0], k=1000)) == 1000
 
 
+def test_more_candidates_than_one_call_returns(client, monkeypatch):
+    monkeypatch.setattr(client, "get_max_batch_size", lambda: 7)
+    store, vectors = vecpress.ChromaStore(client, "docs", codec="float32"), embeddings(100, 4)
+    store.upsert(range(100), vectors)
+    assert recall(store.search(vectors[:3], where={"a": None}), exact_scores(vectors[:3], vectors)) == 1
+
+
 def test_deleting_while_iterating_skips_nothing(client):
     store = vecpress.ChromaStore(client, "docs")
     store.upsert(range(50), embeddings(50, 4))

@@ -1,5 +1,6 @@
 """Servers that stop, writers that are killed, and several threads or processes on one collection."""
 
+import gc
 import multiprocessing
 import os
 import random
@@ -9,10 +10,12 @@ import sys
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import chromadb
 import numpy as np
 import pytest
+from qdrant_edge import EdgeShard
 
 import vecpress
 from integration.databases.servers import ChromaServer
@@ -114,6 +117,17 @@ def test_a_second_process_is_refused_an_open_shard(tmp_path):
     assert "serves one process at a time" in other.stderr
 
 
+def test_a_shard_that_was_never_closed_can_be_dropped_or_deleted(tmp_path):
+    location = f"qdrant:{tmp_path}#docs"
+    forgotten = vecpress.open(location, codec="float32")
+    forgotten.upsert([0], [1, 0])
+    shutil.rmtree(tmp_path / "docs")
+    vecpress.open(location, codec="float32").upsert([1], [0, 1])
+    gc.collect()
+    with closing(EdgeShard.load(str(tmp_path / "docs"))) as shard:
+        assert [point.id for point in shard.retrieve([0, 1], False, False)] == [1]
+
+
 def test_chroma_in_a_folder_refuses_to_answer_from_stale_data(tmp_path):
     location = f"chroma:{tmp_path}#docs"
     with vecpress.open(location, codec="float32") as store:
@@ -158,3 +172,15 @@ def test_a_folder_that_cannot_be_made(kind, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StorageError, match="cannot create"):
         vecpress.open(f"{kind}:{tmp_path}/file/db#docs", dim=4)
+
+
+def test_chroma_opens_again_once_a_fault_is_gone(tmp_path):
+    location, database = f"chroma:{tmp_path}#docs", tmp_path / "chroma.sqlite3"
+    vecpress.open(location, dim=4).close()
+    whole = database.read_bytes()
+    database.write_bytes(b"no database" * 100)
+    with pytest.raises(StorageError, match="cannot open"):
+        vecpress.open(location)
+    database.write_bytes(whole)
+    with vecpress.open(location) as store:
+        assert store.dim == 4

@@ -110,7 +110,7 @@ class PrincipalRoute(Route):
 
     kind: ClassVar[str] = "principal"
     bounded: ClassVar[bool] = True
-    spare_candidates: ClassVar[int] = 70  # real queries can be further from the documents than the trial's were
+    spare_candidates: ClassVar[int] = 50  # real queries can be further from the documents than the trial's were
 
     mean: Floats  # [dim]
     axes: Floats  # [dim, width], of rank width - 1, with the precision of float16

@@ -3,7 +3,8 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -59,9 +60,12 @@ class Connection:
     def client(self) -> ClientAPI:
         return self._client
 
+    def check_fresh(self, collection_id: str) -> None:
+        """Call before a collection's records are read."""
+
     @contextmanager
-    def using(self, collection_id: str, *, writes: bool) -> Iterator[None]:
-        """Wrap each use of a collection's records."""
+    def writing(self, collection_id: str) -> Iterator[None]:
+        """Wrap each change to a collection's records."""
         yield
 
     def close(self) -> None:
@@ -107,23 +111,33 @@ class FolderConnection(Connection):
     def _engine(self) -> "_Engine":
         if self._lease is None:
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._lease = Lease(self.folder, lambda: _Engine(self.folder))
+            self._lease = Lease(self.folder / DATABASE_FILE, partial(_Engine, self.folder))
         return self._lease.engine
 
+    def check_fresh(self, collection_id: str) -> None:
+        engine = self._engine
+        with engine.stamping:
+            stamp = _stamp(self._stamp_path(collection_id))
+            if engine.stamps.setdefault(collection_id, stamp) != stamp:
+                raise StorageError(
+                    f"another process has written to {self.failures.location}, and Chroma cannot follow that in a "
+                    "folder. Close every store in that folder and open it again, or share it through `chroma run`"
+                )
+
     @contextmanager
-    def using(self, collection_id: str, *, writes: bool) -> Iterator[None]:
-        engine, path = self._engine, f"{self.folder}/vecpress-{collection_id}"
-        with FileLock(f"{path}.lock") if writes else nullcontext():
-            with engine.stamping:
-                if engine.stamps.setdefault(path, stamp := _stamp(path)) != stamp:
-                    raise StorageError(
-                        f"another process has written to {self.failures.location}, and Chroma cannot follow that in a "
-                        "folder. Close every store in that folder and open it again, or share it through `chroma run`"
-                    )
-                if writes:
-                    Path(path).write_bytes(bytes((stamp[0] + 1) % STAMP_SIZES))
-                    engine.stamps[path] = _stamp(path)
+    def writing(self, collection_id: str) -> Iterator[None]:
+        engine, path = self._engine, self._stamp_path(collection_id)
+        with FileLock(f"{path}.lock"):
+            self.check_fresh(collection_id)
+            with engine.stamping, Path(path).open("ab") as file:
+                try:
+                    file.truncate((engine.stamps[collection_id][0] + 1) % STAMP_SIZES)
+                finally:
+                    engine.stamps[collection_id] = _stamp(path)
             yield
+
+    def _stamp_path(self, collection_id: str) -> str:
+        return f"{self.folder}/vecpress-{collection_id}"
 
     def close(self) -> None:
         if self._lease:
@@ -135,15 +149,16 @@ class _Engine:
 
     def __init__(self, folder: Path) -> None:
         # Chroma runs one engine for each spelling of a path, and refuses other settings for it. Join the user's own.
-        running = [system.settings for system in SharedSystemClient._identifier_to_system.values()]
-        same = (
-            each
-            for each in running
-            if each.is_persistent and Path(each.persist_directory).resolve() == folder.resolve()
-        )
-        settings = next(same, None)
-        self.client = chromadb.PersistentClient(settings.persist_directory if settings else folder, settings)
-        self.stamps: dict[str, tuple[int, int]] = {}  # the last that this process saw or left, by path
+        running, place = SharedSystemClient._identifier_to_system, folder.resolve()
+        persistent = [system.settings for system in running.values() if system.settings.is_persistent]
+        settings = next((each for each in persistent if Path(each.persist_directory).resolve() == place), None)
+        try:
+            self.client = chromadb.PersistentClient(settings.persist_directory if settings else folder, settings)
+        except BaseException:
+            if settings is None:
+                running.pop(str(folder), None)  # or Chroma would hand out the engine that failed to start, for ever
+            raise
+        self.stamps: dict[str, tuple[int, int]] = {}  # the last that this process saw or left, by collection
         self.stamping = threading.Lock()
 
     def close(self) -> None:

@@ -23,7 +23,7 @@ class Records:
         self._connection, self._collection, self._id = connection, collection, str(collection.id)
         self.batch_limit: int = connection.client.get_max_batch_size()
         self._replacing = threading.Lock()
-        self._call("get", limit=0, include=[])  # from here on, another process's writes are noticed
+        connection.check_fresh(self._id)  # from here on, another process's writes are noticed
 
     @property
     def space(self) -> str:
@@ -54,7 +54,7 @@ class Records:
 
     def replace(self, ids: list[str], embeddings: Floats, documents: list[str | None], fields: list[Fields]) -> None:
         """Chroma's upsert merges. What the old records had and the new ones lack is cleared in the same call."""
-        with self._replacing, self._connection.using(self._id, writes=True):
+        with self._replacing, self._connection.writing(self._id):
             old = self._collection.get(ids, include=["documents", "metadatas"])
             rows = {id: row for row, id in enumerate(ids)}
             for id, document, old_fields in zip(old["ids"], old["documents"], old["metadatas"], strict=True):
@@ -65,7 +65,7 @@ class Records:
             self._collection.upsert(ids, embeddings, [each or None for each in fields], documents)
 
     def delete(self, ids: list[str]) -> None:
-        with self._connection.using(self._id, writes=True):
+        with self._connection.writing(self._id):
             self._collection.delete(ids)
 
     def get(self, ids: list[str], columns: list[str]) -> Answer:
@@ -90,18 +90,23 @@ class Records:
         return int(self._call("count")) if where is None else sum(map(len, self._ids(where, 0)))
 
     def query(self, embeddings: Floats, count: int, where: Native | None, columns: list[str]) -> list[Answer]:
-        """One answer a query. The collection's own method would spend a fifth of the time on an array a candidate."""
+        """One answer a query, in any order.
+
+        The collection's own method would spend a fifth of the time on an array a candidate.
+        """
+        if count > self.batch_limit and columns:  # SQLite cannot look up so many records at once
+            return [self.get(answer["ids"], columns) for answer in self.query(embeddings, count, where, [])]
         collection = self._collection
-        with self._connection.using(self._id, writes=False):
-            answer = collection._client._query(
-                collection_id=collection.id,
-                query_embeddings=list(embeddings),
-                n_results=count,
-                where=where,
-                include=columns,
-                tenant=collection.tenant,
-                database=collection.database,
-            )
+        self._connection.check_fresh(self._id)
+        answer = collection._client._query(
+            collection_id=collection.id,
+            query_embeddings=list(embeddings),
+            n_results=count,
+            where=where,
+            include=columns,
+            tenant=collection.tenant,
+            database=collection.database,
+        )
         return [{column: answer[column][row] for column in ("ids", *columns)} for row in range(len(embeddings))]
 
     def _ids(self, where: Native | None, start: int) -> Iterator[list[str]]:
@@ -111,5 +116,5 @@ class Records:
                 return
 
     def _call(self, method: str, **arguments: Any) -> Any:
-        with self._connection.using(self._id, writes=False):
-            return getattr(self._collection, method)(**arguments)
+        self._connection.check_fresh(self._id)
+        return getattr(self._collection, method)(**arguments)

@@ -2,10 +2,11 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from vecpress.errors import StorageError
 
@@ -18,46 +19,57 @@ Engine = TypeVar("Engine", bound=_Closes)
 
 
 @dataclass
-class _Running(Generic[Engine]):
-    engine: Engine
+class _Running:
+    engine: Any
     process: int
+    held: int | None  # the inode of a file that the engine keeps open, which no other file can get meanwhile
     users: int = 0
 
 
-_running: dict[tuple[Path, int], _Running[_Closes]] = {}
-_lock = threading.Lock()
+_running: dict[Path, _Running] = {}
+_lock = threading.RLock()  # a lease can be collected, and so released, at any moment
 
 
 class Lease(Generic[Engine]):
-    """A share in the one engine that this process runs on a folder. The last to close it stops the engine."""
+    """A share in the one engine that this process runs on a folder. The last to be closed or dropped stops it.
 
-    def __init__(self, folder: Path, start: Callable[[], Engine]) -> None:
-        self._key = folder.resolve(), folder.stat().st_ino  # a folder that was deleted and made again is another
+    `held` is the file in the folder that the engine keeps open. It shows if the folder was deleted and made again.
+    """
+
+    def __init__(self, held: Path, start: Callable[[], Engine]) -> None:
+        self._held = held = held.resolve()
         with _lock:
-            if self._key not in _running:
-                _running[self._key] = _Running(start(), os.getpid())
-            self._running: _Running[Engine] | None = _running[self._key]  # type: ignore[assignment]
-            _running[self._key].users += 1
+            running = _running.get(held)
+            if running is None or running.held != _inode(held):
+                running = _running[held] = _Running(start(), os.getpid(), _inode(held))
+            running.users += 1
+        self._running, self.close = running, weakref.finalize(self, _release, held, running)
 
     @property
     def engine(self) -> Engine:
-        if self._running is None:
-            raise StorageError(f"the database in {self._key[0]} is closed")
+        if not self.close.alive:
+            raise StorageError(f"the database in {self._held.parent} is closed")
         if self._running.process != os.getpid():
             raise StorageError(
-                f"the database in {self._key[0]} was opened before this process was forked, and its threads are gone; "
-                "start workers with spawn, or use a server"
+                f"the database in {self._held.parent} was opened before this process was forked, and its threads are "
+                "gone; start workers with spawn, or use a server"
             )
-        return self._running.engine
+        return cast(Engine, self._running.engine)
 
-    def close(self) -> None:
-        with _lock:
-            running, self._running = self._running, None
-            if running is not None and running.process == os.getpid():
-                running.users -= 1
-                if not running.users:
-                    del _running[self._key]
-                    running.engine.close()
+
+def _release(held: Path, running: _Running) -> None:
+    if running.process != os.getpid():
+        return
+    with _lock:
+        running.users -= 1
+        if not running.users:
+            if _running.get(held) is running:
+                del _running[held]
+            running.engine.close()
+
+
+def _inode(path: Path) -> int | None:
+    return path.stat().st_ino if path.exists() else None
 
 
 def allocated_bytes(folder: Path) -> int:

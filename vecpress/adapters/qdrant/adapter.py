@@ -103,6 +103,10 @@ class QdrantAdapter(DatabaseAdapter):
         doubtful = self.dialect.all_of([self.dialect.bound(where), self.dialect.negate(sure, True)])
         return counted + sum(len(rows.contents) for rows in self._passing(where, doubtful, SCAN_BATCH))
 
+    def rough_count(self) -> int:
+        with self._failures.during("count"):
+            return self._transport.rough_count()
+
     def delete(self, ids: list[Id]) -> int:
         self._own_note()
         with self._failures.during("delete from", " Nothing was deleted."):

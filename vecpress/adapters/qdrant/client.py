@@ -37,7 +37,7 @@ class ClientTransport(Transport):
 
     embedded = False
 
-    def __init__(self, client: QdrantClient, name: str, location: str, release: Callable[[], None] | None) -> None:
+    def __init__(self, client: QdrantClient, name: str, location: str, release: Callable[[], object] | None) -> None:
         self._client, self._name, self._release = client, name, release
         options = client.init_options
         self.failures = Failures(location, [options["api_key"], *(options["headers"] or {}).values()])
@@ -120,6 +120,9 @@ class ClientTransport(Transport):
     def scroll(self, where: Native | None, limit: int, offset: Any, vectors: list[str]) -> tuple[list[Point], Any]:
         points, offset = self._call("scroll", _filter(where), limit, offset=offset, with_vectors=vectors or False)
         return points, offset
+
+    def rough_count(self) -> int:
+        return int(self._call("count", exact=False).count)
 
     def count(self, where: Native | None) -> int:
         return int(self._call("count", _filter(where), exact=True).count)

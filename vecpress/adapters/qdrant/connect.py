@@ -31,8 +31,12 @@ def connect(location: Location, prefer_grpc: bool = False) -> Transport:
         from vecpress.adapters.qdrant.client import ClientTransport, QdrantClient  # type: ignore[attr-defined]
 
         if folder:
-            lease = Lease(folder, lambda: QdrantClient(path=str(folder), force_disable_check_same_thread=True))
-            return ClientTransport(lease.engine, name, str(location), lease.close)
+            lease = Lease(
+                folder / ".lock", lambda: QdrantClient(path=str(folder), force_disable_check_same_thread=True)
+            )
+            return ClientTransport(
+                lease.engine, name, str(location), lambda: lease.close()
+            )  # which keeps the lease alive
         client = QdrantClient(
             url=location.url,
             api_key=api_key,

@@ -31,6 +31,7 @@ with requires_extra("qdrant"):
     import qdrant_edge as edge
 
 CONFIG_FILE, NOTE_FILE, STATE_FILE = "edge_config.json", "vecpress.note", "vecpress.state"
+LOG_FOLDER = "wal"
 DEFAULT_GRAPH = {"m": 16, "ef_construct": 100, "full_scan_threshold": 10_000}
 MAX_UNINDEXED = 200_000  # writes build the graph once this many points, and half of all, are outside it
 # The engine writes through memory maps, where a full disk would kill the process. It is kept from filling one.
@@ -46,11 +47,11 @@ class EdgeTransport(Transport):
         self._folder = folder.absolute()
         self.failures = Failures(location)
         self._lease: Lease[Any] | None = None
-        self._written = False
+        self._written, self._unindexed = False, 0
 
     @property
     def _shard(self) -> Any:
-        self._lease = self._lease or Lease(self._folder, self._load)
+        self._lease = self._lease or Lease(self._folder / LOG_FOLDER, self._load)
         return self._lease.engine
 
     def describe(self) -> Collection | None:
@@ -107,8 +108,8 @@ class EdgeTransport(Transport):
 
     def write(self, points: list[NewPoint], numbers: int) -> None:
         super().write(points, numbers)
-        info = self._shard.info()
-        if info.points_count - info.indexed_vectors_count > max(MAX_UNINDEXED, info.points_count // 2):
+        self._unindexed += len(points)
+        if self._unindexed > MAX_UNINDEXED and self._unindexed > self._shard.info().points_count // 2:
             with self.failures.during("index", " All the records were written."):
                 self.optimize()
 
@@ -121,6 +122,9 @@ class EdgeTransport(Transport):
     def scroll(self, where: Native | None, limit: int, offset: Any, vectors: list[str]) -> tuple[list[Point], Any]:
         points, offset = self._shard.scroll(edge.ScrollRequest(offset, limit, _filter(where), True, vectors or False))
         return points, offset
+
+    def rough_count(self) -> int:
+        return int(self._shard.info().points_count)
 
     def count(self, where: Native | None) -> int:
         return int(self._shard.count(edge.CountRequest(True, _filter(where))))
@@ -149,10 +153,10 @@ class EdgeTransport(Transport):
         self._check_disk(self._folder, allocated_bytes(self._folder))  # segments are rebuilt beside the old ones
         self._shard.optimize()
         self._shard.flush()
-        self._written = False
+        self._written, self._unindexed = False, 0
 
     def disk_bytes(self) -> int:
-        return allocated_bytes(self._folder) - allocated_bytes(self._folder / "wal")
+        return allocated_bytes(self._folder) - allocated_bytes(self._folder / LOG_FOLDER)
 
     def close(self) -> None:
         """The engine builds its graph only when told to, so one that was written to does that now."""

@@ -91,6 +91,10 @@ class Transport(ABC):
     def count(self, where: Native | None) -> int: ...
 
     @abstractmethod
+    def rough_count(self) -> int:
+        """About how many points there are, without a pass over them."""
+
+    @abstractmethod
     def search(
         self,
         using: str,
