@@ -93,6 +93,10 @@ class Adapter(ABC):
     def contents(self, keys: list[Any]) -> Sequence[Content | None]:
         """The records of the candidates that won, in order; None for one that has gone since. Keys may repeat."""
 
+    def rough_count(self) -> int:
+        """About how many records there are, where that is cheaper to tell."""
+        return self.count(None)
+
     def delete_where(self, where: Filter) -> int:
         """Delete the records that pass, and say how many did."""
         return self.delete([content[0] for rows in self.scan(where, 4096) for content in rows.contents])

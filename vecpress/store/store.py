@@ -314,7 +314,7 @@ class Store:
 
     def _candidate_count(self, description: Description, k: int) -> int:
         if description.route and time.monotonic() >= self._recount_at:
-            self._rows, self._recount_at = self.adapter.count(None), time.monotonic() + RECOUNT_SECONDS
+            self._rows, self._recount_at = self.adapter.rough_count(), time.monotonic() + RECOUNT_SECONDS
         return ranking.candidate_count(description, k, self._rows)
 
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from vecpress import blobs
 from vecpress.arrays import Bytes, Ints
 from vecpress.codecs import Codec
-from vecpress.errors import FormatError, VecpressError
+from vecpress.errors import FormatError, StorageError
 from vecpress.index import VectorIndex
 
 SNAPSHOT_PREFIX = "index-"
@@ -117,7 +118,9 @@ class Journal:
         if self.totals.entry == self.snapshot:
             return
         self.totals = self.totals._replace(entry=self.totals.entry + 1)
-        self.index.save(self._path(self.totals.entry))
+        header, arrays = self.index.to_parts()
+        del arrays["codec"]  # the description has it, and it can take megabytes
+        blobs.write(self._path(self.totals.entry), "snapshot", header | {"codec": self.index.codec.fingerprint}, arrays)
         connection.execute("DELETE FROM journal")
         self._log(connection, None, None, None)
         self.snapshot, self._backlog = self.totals.entry, 0
@@ -143,14 +146,16 @@ class Journal:
     def _load(self, taken: Totals, codec: Codec | None) -> VectorIndex:
         path = self._path(taken.entry)
         try:
-            index = VectorIndex.load(path)
-        except (VecpressError, OSError) as error:
+            header, arrays = blobs.read(path, "snapshot")
+        except StorageError as error:
             if path.exists():
                 raise
             raise MissingSnapshotError(f"the store is damaged: {path} is missing") from error
-        if index.codec != codec or len(index) != taken.vectors:
-            raise FormatError(f"the store is damaged: {path} does not belong to it")
-        return index
+        if codec is not None and header.get("codec") == codec.fingerprint:
+            index = VectorIndex.from_parts(header, arrays | {"codec": np.frombuffer(codec.to_bytes(), np.uint8)})
+            if len(index) == taken.vectors:
+                return index
+        raise FormatError(f"the store is damaged: {path} does not belong to it")
 
     def _path(self, snapshot: int) -> Path:
         assert self._folder

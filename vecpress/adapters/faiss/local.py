@@ -139,7 +139,9 @@ class LocalAdapter(Adapter):
             if self._stale or self._database.changed():
                 self._stale = True
                 self.count(None)  # catches up
-            selection = where and (self._selections.get(where, self._journal.totals.next_row) or self._select(where))
+            selection = None
+            if where is not None:
+                selection = self._selections.get(where, self._journal.totals.next_row) or self._select(where)
             index, changes, count = self._journal.index, self._changes, min(count, self._journal.totals.vectors, MAX_K)
         if index is None or count == 0:
             return [Candidates([], None, [])] * len(queries)

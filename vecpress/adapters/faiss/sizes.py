@@ -21,7 +21,7 @@ CENTROID_TERM_BYTES = 28
 def estimate(description: Description, rows: int, contents: Sequence[Content]) -> Footprint:
     """A store of that many records, of which `contents` are a sample, after `optimize`."""
     codec, ram = description.codec, _index_bytes(description, rows)
-    state = len(description.to_bytes()) + len(codec.to_bytes())  # the index file has the first codec too
+    state = len(description.to_bytes())
     sample = list({content[0]: content for content in contents}.values())
     sample = sample or [(id, None, {}) for id in range(min(rows, TRIAL_ROWS))]
     with closing(Database(None, "memory")) as database, database as connection:
