@@ -4,9 +4,9 @@ import json
 import signal
 import tempfile
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
-import chromadb  # noqa: F401 (slow to import)
 import numpy as np
 
 import vecpress
@@ -18,7 +18,12 @@ survey.BATCH_ROWS = 100
 
 
 def warm_up():
-    """Load the kernels, so that a child spends its life on migrating."""
+    """Load the libraries and the kernels, so that a child spends its life on migrating."""
+    for name in ("qdrant.adapter", "qdrant.edge", "chroma.adapter", "chroma.connect", "files.parquet", "faiss.native"):
+        import_module(f"vecpress.adapters.{name}")
+    for name in ("chromadb.api.rust", "pandas"):  # Chroma and Arrow import them on first use
+        with suppress(ImportError):
+            import_module(name)
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder) / "v.npy", unit_vectors(300))
         vecpress.migrate(Path(folder) / "v.npy", f"faiss:{folder}/store", "int8")

@@ -85,7 +85,7 @@ def test_a_check_that_falls_short_exits_1_and_says_why(run):
         ("migrate rows.jsonl faiss:store --nope", "--nope"),
         ("migrate rows.jsonl faiss:store --codec int5", "int5"),
         ("migrate rows.jsonl faiss:store --codec rows.jsonl", "codec"),
-        ("migrate rows.jsonl faiss:store --min-recall high", "high"),
+        ("migrate rows.jsonl faiss:store --min-recall high", "--min-recall"),
         ("migrate rows.jsonl faiss:rows.jsonl/store", "rows.jsonl"),
         ("verify rows.jsonl faiss:store", "store does not exist"),
         ("info faiss:store", "store does not exist"),

@@ -1,5 +1,6 @@
 """The `vecpress` command. Each command imports what does its work only when it runs."""
 
+import io
 import sys
 from typing import Annotated, Any
 
@@ -49,10 +50,14 @@ def _before_any_command(
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Exits 0 on success, 1 when a check falls short, and 2 on bad input."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # records may hold what the terminal's encoding lacks
     try:
         sys.exit(app(arguments or ["--help"], prog_name="vecpress", standalone_mode=False) or 0)
     except UsageError as error:
-        complain(f"error: {error.format_message()} See '{error.ctx.command_path if error.ctx else 'vecpress'} --help'.")
+        complain(
+            f"error: {error.format_message().rstrip('.')}. See '{error.ctx.command_path if error.ctx else 'vecpress'} --help'."
+        )
     except (VecpressError, OSError) as error:
         complain(f"error: {error}")
     sys.exit(BAD_INPUT)

@@ -122,7 +122,7 @@ def verify(
 
 
 def _change(before: int | None, after: int | None, form: str = "") -> str:
-    if not before or not after or before == after:
+    if not before or not after or 0.95 < before / after < 1.05:
         return f"{format_bytes(before)}{form} -> {format_bytes(after)}"
     factor = f"{before / after:.1f}x smaller" if after <= before else f"{after / before:.1f}x larger"
     return f"{format_bytes(before)}{form} -> {format_bytes(after)} ({factor})"

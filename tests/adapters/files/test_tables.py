@@ -87,6 +87,18 @@ def test_tsv_without_quoting_keeps_its_quotation_marks(tmp_path):
     assert [text for _, text, _ in contents] == ['"Hi," she said', '"open']
 
 
+def test_spreadsheet_numbers(tmp_path):
+    contents, vectors = read_text(tmp_path, "price;sold;v0;v1\n1,5;1,234;\N{MINUS SIGN}0,5;1\n2;7;(0,5);1\n")
+    assert [more for _, _, more in contents] == [{"price": 1.5, "sold": "1,234"}, {"price": 2, "sold": "7"}]
+    assert vectors[0].tolist() == [-0.5, 1]
+    assert np.isnan(vectors[1]).all()
+
+
+def test_a_json_array_and_numbers_as_text(tmp_path):
+    contents, vectors = read_text(tmp_path, '\ufeff[\n {"id": 1, "vector": ["1", "2.5"]}\n]', "rows.json")
+    assert (contents, vectors.tolist()) == ([(1, None, {})], [[1, 2.5]])
+
+
 def test_a_column_has_one_type_throughout(tmp_path):
     rows = "".join(f'{row},{row},{row},true,12,"[1, 2]"\n' for row in range(1500))
     contents, _ = read_text(tmp_path, f'id,code,price,ok,text,vector\n{rows}007,1e5,2.5,FALSE,13,"[1, 2]"\n')

@@ -23,9 +23,11 @@ INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 # A column of text takes the first of these types that all of its cells have. "007" and "+44" have none.
 TEXT_TYPES: dict[re.Pattern[str], Callable[[str], Any]] = {
     INTEGER: int,
-    re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?"): float,
+    re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?|NaN|nan"): float,
     re.compile("true|false", re.IGNORECASE): lambda text: text.lower() == "true",
 }
+# Only in a file with semicolons. "1,234" could also be a thousand, and stays text.
+DECIMAL_COMMA = re.compile(r"(?!-?[1-9][0-9]{0,2},[0-9]{3}$)-?(0|[1-9][0-9]{0,14})(,[0-9]+)?")
 
 
 def typed(text: str) -> Any:
@@ -37,7 +39,7 @@ def parse_vector(cell: Any) -> Floats | None:
     try:
         if isinstance(cell, str):
             numbers = _numbers_in(cell)
-        elif isinstance(cell, list | np.ndarray) and not isinstance(cell[0], str | bool):
+        elif isinstance(cell, list | np.ndarray) and not isinstance(cell[0], bool):
             numbers = cell
         else:
             return None

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vecpress.adapters.files.base import Picks
-from vecpress.adapters.files.cells import INTEGER, TEXT_TYPES, parse_vector
+from vecpress.adapters.files.cells import DECIMAL_COMMA, INTEGER, TEXT_TYPES, parse_vector
 from vecpress.adapters.files.table import VECTOR_NAMES, Row, numbered_columns
 from vecpress.adapters.files.text import TextTable
 from vecpress.arrays import Floats
@@ -49,6 +49,9 @@ class Delimited(TextTable):
         csv.field_size_limit(MAX_CELL)
         with path.open(encoding="utf-8-sig", newline="") as lines:
             self._layout = _find_layout(path, lines)
+        self._converters = dict(TEXT_TYPES)
+        if self._layout.delimiter == ";":
+            self._converters[DECIMAL_COMMA] = lambda text: float(text.replace(",", "."))
         self._types: dict[str, list[re.Pattern[str]]] = {}  # for each column, the types that all its cells have
         try:
             super().__init__(path, picks, self._layout.names)
@@ -75,12 +78,12 @@ class Delimited(TextTable):
         for name in self._layout.names:
             if name != self.text_column and name not in self.vector_columns:
                 cells = [row[name] for row in rows if name in row]
-                possible = self._types.get(name, [INTEGER] if name == self.id_column else TEXT_TYPES)
+                possible = self._types.get(name, [INTEGER] if name == self.id_column else self._converters)
                 self._types[name] = [pattern for pattern in possible if all(map(pattern.fullmatch, cells))]
         super()._keep(vectors, rows)
 
     def _chunks(self, size: int) -> Iterator[tuple[Floats, list[Row]]]:
-        converters = {name: TEXT_TYPES[patterns[0]] for name, patterns in self._types.items() if patterns}
+        converters = {name: self._converters[patterns[0]] for name, patterns in self._types.items() if patterns}
         for vectors, rows in super()._chunks(size):
             for name, convert in converters.items():
                 for row in rows:
@@ -95,7 +98,7 @@ def _find_layout(path: Path, lines: Iterator[str]) -> _Layout:
     The dialect is sniffed from that line alone, since the commas inside vectors would outvote any other delimiter.
     """
     head = list(islice(lines, MAX_TITLE_LINES))
-    if any("\0" in line for line in head):
+    if head and "\0" in head[0]:
         raise UnicodeError("it may be UTF-16")
     if not any(map(_holds_vector, ([line] for line in head[-2:]))):
         head += islice(lines, HEAD_LINES if len(head[-1] if head else "") < 1000 else MAX_TITLE_LINES)

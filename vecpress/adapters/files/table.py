@@ -24,6 +24,7 @@ TEXT_NAMES = ("text", "document", "page_content", "content", "contents", "texts"
 METADATA_NAMES = ("metadata", "payload", "meta")
 HEAD_ROWS = 64  # read to tell the columns apart
 SHORTEST_EMBEDDING = 16  # a shorter list of numbers beside the vector, such as a bounding box, is metadata
+_SPREADSHEET = str.maketrans(",\N{MINUS SIGN}", ".-")
 _NUMBERED = re.compile(r"(\D*)(\d+)(\D?)")
 
 
@@ -88,7 +89,7 @@ class Table(FileSource):
             return stack_vectors([cell for (cell,) in cells], self.dim)
         with suppress(ValueError, TypeError):
             return as_floats(cells)
-        return stack_vectors([";".join(map(str, numbers)) for numbers in cells], self.dim)
+        return stack_vectors([[str(cell).translate(_SPREADSHEET) for cell in row] for row in cells], self.dim)
 
     def _batches(self, batch_size: int) -> Iterator[Batch]:
         start = 0

@@ -1,6 +1,7 @@
 """Tables written as text. Parsing is slow, so it is done once, into a temporary file that later passes read."""
 
 import marshal
+import re
 import tempfile
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from vecpress.arrays import Floats
 from vecpress.errors import FormatError, InputError, StorageError
 
 CHUNK_ROWS = 1024
+_ARRAY_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 
 
 class TextTable(Table):
@@ -73,6 +75,10 @@ class JsonLines(TextTable):
 
     def _parse(self, path: Path) -> Iterator[Row]:
         with path.open(encoding="utf-8-sig") as lines:
+            if _ARRAY_OF_OBJECTS.match(lines.read(1000)):  # not lines at all, so it has to be read whole
+                yield from jiter.from_json(path.read_text(encoding="utf-8-sig").encode(), catch_duplicate_keys=True)
+                return
+            lines.seek(0)
             for number, line in enumerate(lines, 1):
                 if line.isspace():
                     continue
