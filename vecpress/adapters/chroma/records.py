@@ -11,6 +11,7 @@ from vecpress.adapters.chroma.connect import Connection
 from vecpress.adapters.chroma.fields import NO_DOCUMENT, Fields
 from vecpress.adapters.database.batches import by_count
 from vecpress.adapters.database.dialect import Native
+from vecpress.adapters.database.folders import check_room
 from vecpress.arrays import Floats
 from vecpress.errors import InputError
 
@@ -54,6 +55,8 @@ class Records:
 
     def replace(self, ids: list[str], embeddings: Floats, documents: list[str | None], fields: list[Fields]) -> None:
         """Chroma's upsert merges. What the old records had and the new ones lack is cleared in the same call."""
+        if self._connection.folder:
+            check_room(self._connection.folder)
         with self._replacing, self._connection.writing(self._id):
             old = self._collection.get(ids, include=["documents", "metadatas"])
             rows = {id: row for row, id in enumerate(ids)}

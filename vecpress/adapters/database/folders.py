@@ -1,6 +1,7 @@
 """The folders of embedded databases."""
 
 import os
+import shutil
 import threading
 import weakref
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 from vecpress.errors import StorageError
+
+SPARE_DISK_BYTES = 128 * 2**20
 
 
 class _Closes(Protocol):
@@ -70,6 +73,12 @@ def _release(held: Path, running: _Running) -> None:
 
 def _inode(path: Path) -> int | None:
     return path.stat().st_ino if path.exists() else None
+
+
+def check_room(folder: Path, needed: int = 0) -> None:
+    """Keep an engine from filling the disk. Qdrant's would kill the process, and Chroma's would damage its graph."""
+    if shutil.disk_usage(folder).free < needed + SPARE_DISK_BYTES:
+        raise OSError(f"the disk is nearly full; the engine needs {(needed + SPARE_DISK_BYTES) // 2**20:,} MB free")
 
 
 def allocated_bytes(folder: Path) -> int:

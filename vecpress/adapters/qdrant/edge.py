@@ -12,7 +12,7 @@ import numpy as np
 from vecpress import blobs
 from vecpress.adapters.database.dialect import Native
 from vecpress.adapters.database.failures import Failures
-from vecpress.adapters.database.folders import Lease, allocated_bytes
+from vecpress.adapters.database.folders import Lease, allocated_bytes, check_room
 from vecpress.adapters.database.note import Note
 from vecpress.adapters.qdrant.transport import (
     ACORN,
@@ -34,8 +34,6 @@ CONFIG_FILE, NOTE_FILE, STATE_FILE = "edge_config.json", "vecpress.note", "vecpr
 LOG_FOLDER = "wal"
 DEFAULT_GRAPH = {"m": 16, "ef_construct": 100, "full_scan_threshold": 10_000}
 MAX_UNINDEXED = 200_000  # writes build the graph once this many points, and half of all, are outside it
-# The engine writes through memory maps, where a full disk would kill the process. It is kept from filling one.
-SPARE_DISK_BYTES = 128 * 2**20
 
 
 class EdgeTransport(Transport):
@@ -81,7 +79,7 @@ class EdgeTransport(Transport):
         draft = self._folder.with_name(f".vecpress-{secrets.token_hex(8)}")
         draft.mkdir(parents=True)
         try:
-            self._check_disk(draft, len(state))
+            check_room(draft, len(state))
             edge.EdgeShard.create(str(draft), config).close()
             blobs.write(draft / STATE_FILE, "state", {}, {"state": np.frombuffer(state, np.uint8)})
             blobs.write(draft / NOTE_FILE, "note", {"note": note.to_text()}, {})
@@ -150,7 +148,7 @@ class EdgeTransport(Transport):
         ]
 
     def optimize(self) -> None:
-        self._check_disk(self._folder, allocated_bytes(self._folder))  # segments are rebuilt beside the old ones
+        check_room(self._folder, allocated_bytes(self._folder))  # segments are rebuilt beside the old ones
         self._shard.optimize()
         self._shard.flush()
         self._written, self._unindexed = False, 0
@@ -184,14 +182,9 @@ class EdgeTransport(Transport):
         return shard
 
     def _update(self, operation: Any) -> None:
-        self._check_disk(self._folder, 0)
+        check_room(self._folder)
         self._shard.update(operation)
         self._written = True
-
-    @staticmethod
-    def _check_disk(folder: Path, needed: int) -> None:
-        if shutil.disk_usage(folder).free < needed + SPARE_DISK_BYTES:
-            raise OSError(f"the disk is nearly full; the engine needs {(needed + SPARE_DISK_BYTES) // 2**20:,} MB free")
 
 
 def _config(vectors: dict[str, VectorSpec], settings: Settings) -> edge.EdgeConfig:
