@@ -28,7 +28,7 @@ class Candidates(NamedTuple):
     """What the database found for one query, in any order. Records without a vector are never among them."""
 
     keys: Sequence[Any]  # whatever `Adapter.contents` needs to give the records; they may hold them already
-    codes: Bytes | None  # [len(keys), description.code_size]
+    codes: Bytes | None  # [len(keys), description.code_size], or only the refining codec's part of that
     # Only from an adapter that scans the codes itself: the first codec's scores, best first. Such an adapter may
     # leave `codes` out when they are not asked for.
     scores: Sequence[float] | None = None

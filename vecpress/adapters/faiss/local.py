@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
@@ -18,7 +19,7 @@ from vecpress.adapters.faiss.journal import SNAPSHOT_PREFIX, Change, Journal, Mi
 from vecpress.adapters.faiss.selections import Selections
 from vecpress.adapters.protocol import Adapter, Candidates, Rows, plain_collection
 from vecpress.arrays import MAX_K, Bytes, Floats, Ints
-from vecpress.errors import FormatError, StorageError
+from vecpress.errors import FormatError, InputError, StorageError
 from vecpress.index import Selection, VectorIndex
 from vecpress.records import Content, Filter, Id
 
@@ -152,10 +153,7 @@ class LocalAdapter(Adapter):
         with self._reading() as connection:
             if changes != self._changes:  # a write overlapped; none can now
                 return self.search(queries, routes, count, where, exact=exact, codes=codes)
-            if not codes:
-                return found
-            refining = table.refining_codes(connection, list({row for each in found for row in each.keys}))
-            return [each._replace(codes=self._codes(each.keys, refining)) if each.keys else each for each in found]
+            return self._with_codes(connection, found) if codes else found
 
     def contents(self, keys: list[Any]) -> Sequence[Content | None]:
         with self._database as connection:
@@ -281,21 +279,29 @@ class LocalAdapter(Adapter):
             return selection
 
     def _rows(self, stored: list[table.Stored]) -> Rows:
-        refining = {row: code for row, _, code in stored if code is not None}
-        has_vector = np.array([code is not None for _, _, code in stored], bool)
-        codes = np.zeros((len(stored), self._description.code_size if self._description else 0), np.uint8)
-        if refining:
-            codes[has_vector] = self._codes(list(refining), refining)
+        sealed = {row: refine for row, _, refine in stored if refine is not None}
+        has_vector = np.array([refine is not None for _, _, refine in stored], bool)
+        description, rows = self._description, list(sealed)
+        codes = np.zeros((len(stored), description.code_size if description else 0), np.uint8)
+        if description and rows:
+            size = description.codec.code_size
+            codes[has_vector, :size] = self._first_codes(rows)
+            if description.refine:
+                codes[has_vector, size:] = table.unsealed(rows, list(sealed.values()), description.refine.code_size)
         return Rows([content for _, content, _ in stored], codes, has_vector)
 
-    def _codes(self, rows: Sequence[int], refining: dict[int, bytes]) -> Bytes:
-        """[len(rows), code_size]: the first codec's codes from the index, beside the refining ones."""
+    def _with_codes(self, connection: Connection, found: list[Candidates]) -> list[Candidates]:
+        rows = [row for each in found for row in each.keys]
+        refine = self._description.refine if self._description else None
+        codes = table.refining_codes(connection, rows, refine.code_size) if refine else self._first_codes(rows)
+        ends = accumulate(len(each.keys) for each in found)
+        return [each._replace(codes=codes[end - len(each.keys) : end]) for each, end in zip(found, ends, strict=True)]
+
+    def _first_codes(self, rows: list[int]) -> Bytes:
         assert self._journal.index is not None
         try:
-            first = self._journal.index.codes(np.array(rows, np.int64))
-            second = b"".join([refining[row] for row in rows])
-            return np.hstack([first, np.frombuffer(second, np.uint8).reshape(len(rows), -1)]) if second else first
-        except (KeyError, ValueError) as error:
+            return self._journal.index.codes(np.array(rows, np.int64))
+        except InputError as error:
             raise self._disagreement() from error
 
     def _disagreement(self) -> FormatError:

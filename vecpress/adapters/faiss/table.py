@@ -8,19 +8,22 @@ from sqlite3 import Connection
 from typing import Any
 from zlib import crc32
 
+import numpy as np
 import orjson
 
 from vecpress import blobs
 from vecpress.adapters.faiss.database import select_in
+from vecpress.arrays import Bytes
 from vecpress.errors import FormatError
 from vecpress.records import Content, Id
 
 _CONTENT = "SELECT row, id, document, metadata, checksum FROM records"
 _STORED = "SELECT row, id, document, metadata, checksum, refine FROM records"
 _SIGNED_LIMIT = 2**63
+_CRC_OF_SEALED = 0x2144DF1C  # the CRC-32 of any bytes that end in their own
 RECENT_BYTES, RECENT_OVERHEAD = 16 * 2**20, 300
 
-Stored = tuple[int, Content, bytes | None]  # row, record, refining code (None without a vector)
+Stored = tuple[int, Content, bytes | None]  # row, record, and the `refine` column, which is None without a vector
 
 
 def insert(connection: Connection, first_row: int, contents: list[Content], refine: Iterable[bytes | None]) -> None:
@@ -30,7 +33,7 @@ def insert(connection: Connection, first_row: int, contents: list[Content], refi
         for row, ((id, document, metadata), code) in enumerate(zip(contents, refine, strict=True), first_row):
             key, text = _key(id), orjson.dumps(metadata).decode() if metadata else None
             checksum = _checksum(row, key, document, text)
-            yield row, key, document, text, checksum, code and code + crc32(code, row).to_bytes(4)
+            yield row, key, document, text, checksum, code and code + crc32(code, row).to_bytes(4, "little")
 
     connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", stored())
 
@@ -84,10 +87,18 @@ def contents_from(connection: Connection, start: int) -> Iterator[tuple[int, Con
         yield stored[0], _content(*stored)
 
 
-def refining_codes(connection: Connection, rows: list[int]) -> dict[int, bytes]:
-    """For those of `rows` that have a vector, the refining code; it is empty if the store has no such codec."""
-    found = select_in(connection, "SELECT row, refine FROM records WHERE refine NOT NULL AND row IN", rows)
-    return {row: _unsealed(row, sealed) for row, sealed in found}
+def refining_codes(connection: Connection, rows: list[int], size: int) -> Bytes:
+    """The refining codes [len(rows), size] of rows that have them. `rows` may repeat."""
+    found = dict(select_in(connection, "SELECT row, refine FROM records WHERE row IN", sorted(set(rows))))
+    return unsealed(rows, list(map(found.get, rows)), size)
+
+
+def unsealed(rows: list[int], sealed: list[Any], size: int) -> Bytes:
+    """The codes [len(rows), size] in values of the `refine` column."""
+    for row, each in zip(rows, sealed, strict=True):
+        if type(each) is not bytes or len(each) != size + 4 or crc32(each, row) != _CRC_OF_SEALED:
+            raise _damaged(row)
+    return np.frombuffer(b"".join(sealed), np.uint8).reshape(len(rows), size + 4)[:, :size]
 
 
 def read_note(connection: Connection, name: str) -> bytes | None:
@@ -130,13 +141,7 @@ def _content(row: int, key: Any, document: Any, text: Any, checksum: Any) -> Con
 
 
 def _stored(row: int, key: Any, document: Any, text: Any, checksum: Any, sealed: Any) -> Stored:
-    return row, _content(row, key, document, text, checksum), None if sealed is None else _unsealed(row, sealed)
-
-
-def _unsealed(row: int, sealed: Any) -> bytes:
-    if sealed != b"" and (type(sealed) is not bytes or crc32(sealed[:-4], row).to_bytes(4) != sealed[-4:]):
-        raise _damaged(row)
-    return bytes(sealed[:-4])
+    return row, _content(row, key, document, text, checksum), sealed
 
 
 def _damaged(row: int) -> FormatError:
