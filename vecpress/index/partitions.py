@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from vecpress.arrays import Floats, Ints
 from vecpress.codecs.base import chunk_rows
 from vecpress.kernels import lists as kernels
-from vecpress.kernels.lists import BIAS, OFFSET, OFFSET_SPREAD, RADIUS, SCALE, ZERO_POINT, Lists
+from vecpress.kernels.lists import BIAS, OFFSET, OFFSET_SPREAD, RADIUS, SCALE, ZERO_POINT, Lists, list_scratch
 from vecpress.kernels.matrix import TILE, aligned_zeros, as_tiles, from_tiles
 from vecpress.threads import run_split
 
@@ -29,12 +29,6 @@ Reader = Callable[[Ints], Points]
 def list_count(rows: int, width: int, code_size: int) -> int:
     count = min(3.3 * math.sqrt(rows), MEMORY_SHARE * rows * (code_size + 8) / (width + 28))
     return max(int(count) // 64 * 64, 64)  # whole tiles on every target
-
-
-def list_scratch(rows: int, lists: Lists) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:
-    """What `centroid_products` needs for so many rows at a time."""
-    shape = (rows, lists.terms.shape[1])
-    return np.zeros((rows, len(lists.centre) // 4), np.int32), aligned_zeros(shape, np.int32), aligned_zeros(shape, np.float32)
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,19 @@
 """Runs the search kernel over a segment, on all threads."""
 
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
 from vecpress.arrays import Floats, Ints
 from vecpress.codecs.form import QueryTerms
-from vecpress.index.partitions import list_scratch
 from vecpress.index.segment import Bits, Segment
 from vecpress.kernels.blocks import BLOCK, SPAN, TILE_BYTES
+from vecpress.kernels.jit import entry_point
 from vecpress.kernels.lists import Lists
 from vecpress.kernels.matrix import aligned_zeros
-from vecpress.kernels.search import BATCH, PENDING, Plan, Scratch, search
+from vecpress.kernels.plan import BATCH, Plan, Scratch, new_scratch
+from vecpress.kernels.search import search
 from vecpress.threads import run_split, thread_count
 
 SHARED_BYTES = 3 << 20  # a scan is worth waking another thread for from this size
@@ -24,6 +26,7 @@ class Scanner:
     def __init__(self, plan: Plan, share: float) -> None:
         self.plan, self._bytes_a_row = plan, share * len(plan.head.groups)
         self._local = threading.local()
+        self._search_one: Callable[..., None] | None = None
 
     def search(self, terms: QueryTerms, segment: Segment, chosen: Bits, resume: bool, scores: Floats, ids: Ints) -> None:
         """Fill `scores` and `ids` [n_queries, k] from the `chosen` rows, or with `resume` improve on them."""
@@ -31,7 +34,9 @@ class Scanner:
         worth = int(2 * count * segment.count * self._bytes_a_row / SHARED_BYTES)
         threads = min(thread_count(), worth) if worth > 1 else 1
         if count == 1 and threads == 1:
-            search(*terms, segment.rows, chosen, self.plan, self.scratch(1), resume, 0, 1, scores, ids)
+            arguments = (*terms, segment.rows, chosen, self.plan, self.scratch(1), resume, 0, 1, scores, ids)
+            self._search_one = self._search_one or entry_point(search, *arguments)
+            self._search_one(*arguments)
         elif count == 1:
             part_scores, part_ids = scores[None].repeat(threads, axis=0), ids[None].repeat(threads, axis=0)
 
@@ -55,20 +60,5 @@ class Scanner:
         """This thread's scratch, for at least so many queries."""
         scratch: Scratch | None = getattr(self._local, "scratch", None)
         if scratch is None or len(scratch.counts) < queries:
-            plan, lists = self.plan, len(self.plan.lists.starts)
-            spans, kinds = -(-len(plan.head.groups) // SPAN), len(plan.head.patterns)
-            scratch = self._local.scratch = Scratch(
-                aligned_zeros((queries, spans, kinds * TILE_BYTES), np.uint8),
-                np.zeros((queries, spans + 2), np.float32),
-                aligned_zeros((queries, len(plan.grid.stretch)), np.float32),
-                np.zeros((queries, 7), np.float32),
-                np.zeros((queries, 3), np.int64),
-                aligned_zeros((queries, PENDING + BLOCK), np.float32),
-                np.zeros((queries, PENDING + BLOCK), np.uint32),
-                *list_scratch(queries, plan.lists),
-                np.zeros(lists, np.int64),
-                np.zeros(lists, np.int64),
-                np.zeros(len(plan.order), np.uint8),
-                aligned_zeros((3 * TILE_BYTES,), np.float32),
-            )
+            scratch = self._local.scratch = new_scratch(self.plan, queries)
         return scratch

@@ -16,7 +16,7 @@ from vecpress.index.segment import Segment
 from vecpress.index.selection import Selection
 from vecpress.index.tuning import Shortcuts
 from vecpress.kernels.lists import Lists
-from vecpress.kernels.search import Plan
+from vecpress.kernels.plan import Plan
 from vecpress.kernels.top import merge_best
 
 UNTRIED_MARGIN = 3.0  # for rows that the head was not tuned on

@@ -8,12 +8,12 @@ import numpy as np
 
 from vecpress.arrays import Floats, Ints, sample_rows
 from vecpress.codecs.form import QueryTerms
-from vecpress.index.partitions import list_scratch
 from vecpress.index.scanner import Scanner
 from vecpress.index.segment import Bits, Segment, packed
 from vecpress.kernels.blocks import BLOCK, SPAN
-from vecpress.kernels.lists import Lists, list_promises
-from vecpress.kernels.search import BATCH, RESCORED, SCANNED, search
+from vecpress.kernels.lists import Lists, list_promises, list_scratch
+from vecpress.kernels.plan import BATCH, RESCORED, SCANNED
+from vecpress.kernels.search import search
 
 TRIAL_QUERIES = 512
 TOP = 10
@@ -21,10 +21,10 @@ TOP = 10
 LIST_LOSS, HEAD_LOSS = 0.55, 0.2
 THINNING = 8  # a second trial, among one row in so many, stands for filters and for a large k
 MAX_RATIO = 0.9
-MARGINS = (1.8, 2.1, 2.5, 3.0, 3.6)
+MARGINS = (1.5, 1.8, 2.2, 2.7, 3.4)
 FULL_MARGIN = 5.0
 # Rescoring a row costs as much as scanning this many rows of the same columns, mostly in cache misses.
-RESCORE_COST = 55
+RESCORE_COST = 70
 
 
 class Shortcuts(NamedTuple):
@@ -91,7 +91,7 @@ def _choose_head(trial: Trial, whole_rows: Shortcuts) -> int:
     planes, costs = whole_rows.columns, {}
     sizes = {min(SPAN * round(1.3**power), planes) for power in range(int(math.log(planes + 1, 1.3)))}
     for columns in sorted(sizes | {planes}, reverse=True):
-        costs[columns] = trial.work(whole_rows._replace(columns=columns, margin=MARGINS[1]))
+        costs[columns] = trial.work(whole_rows._replace(columns=columns, margin=MARGINS[0]))
         if costs[columns] > 1.3 * min(costs.values()):
             break
     return min(costs, key=costs.__getitem__)

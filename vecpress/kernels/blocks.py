@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints
 from vecpress.kernels.jit import inlined, kernel
+from vecpress.kernels.simd import prefetch
 
 BLOCK = 16  # rows
 SPAN = 16  # columns
@@ -33,6 +34,13 @@ class Rows(NamedTuple):
 def tile_at(span: int, block: int, blocks: int, columns: int) -> int:
     """Where a block's part of a span starts in the data."""
     return span * blocks * TILE_BYTES + block * BLOCK * min(SPAN, columns - span * SPAN)
+
+
+@inlined
+def prefetch_row(data: Bytes, blocks: int, columns: int, slot: int) -> None:
+    for span in range(-(-columns // SPAN)):
+        for line in range(0, TILE_BYTES, LINE):
+            prefetch(data, tile_at(span, slot >> 4, blocks, columns) + line)
 
 
 @inlined

@@ -40,6 +40,11 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function))
 
 
+def entry_point(compiled: Any, *arguments: Any) -> Callable[..., Any]:
+    """A kernel for arguments of exactly these types. It skips Numba's dispatch, which takes microseconds on tuples."""
+    return cast(Callable[..., Any], compiled.compile(tuple(map(numba.typeof, arguments))))
+
+
 class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, _: object) -> None:
         while compile_listeners:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from vecpress.arrays import Floats, Ints
 from vecpress.kernels.jit import inlined, kernel, step
-from vecpress.kernels.matrix import multiply_tiles
+from vecpress.kernels.matrix import aligned_zeros, multiply_tiles
 from vecpress.kernels.planes import GROUP
 from vecpress.kernels.simd import convert, largest, load, maximum, multiply_add, rounded, splat, store, total
 from vecpress.kernels.top import LANES, best_index
@@ -26,6 +26,13 @@ class Lists(NamedTuple):
     tiles: NDArray[np.int8]  # the centroids' coordinates, for `multiply_tiles`
     terms: Floats  # [5, lists padded to whole tiles]; a padding list has a BIAS of -inf
     centre: Floats  # [width + 1], the mean coordinates and offset of the rows
+
+
+def list_scratch(rows: int, lists: Lists) -> tuple[Words, Words, Floats]:
+    """The words, sums and products of `centroid_products`, for so many rows at a time."""
+    shape = (rows, lists.terms.shape[1])
+    words = np.zeros((rows, len(lists.centre) // 4), np.int32)
+    return words, aligned_zeros(shape, np.int32), aligned_zeros(shape, np.float32)
 
 
 @step

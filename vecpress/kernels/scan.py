@@ -16,13 +16,14 @@ from vecpress.kernels.planes import BINARY_DIGITS, GROUP, TERNARY_DIGITS
 from vecpress.kernels.simd import Lanes, convert, largest, load, lower, multiply_add, splat, store, total, upper
 from vecpress.kernels.targets import lookup
 
-# For each table of a byte [tables, 8 digits, 16 entries], what each digit is at each entry.
-BINARY_PATTERNS = np.zeros((2, GROUP, 16), np.float32)
-BINARY_PATTERNS[0, :4] = BINARY_PATTERNS[1, 4:] = BINARY_DIGITS[:16, :4].T
-TERNARY_PATTERNS = np.zeros((3, GROUP, 16), np.float32)
-TERNARY_PATTERNS[0, :2, :9] = TERNARY_PATTERNS[1, 2:4, :9] = TERNARY_DIGITS[:9, :2].T
-TERNARY_PATTERNS[2, 4, :3] = TERNARY_DIGITS[:3, 0]
-GOLDEN = np.float32(0.618034)
+# For each table of a byte [tables, 4 digits, 16 entries], what each digit is at each entry. Binary tables start at
+# digits 0 and 4 of a group, and ternary ones at 0, 2 and 4.
+BINARY_PATTERNS = np.ascontiguousarray([BINARY_DIGITS[:16, :4].T] * 2)
+TERNARY_PATTERNS = np.zeros((3, 4, 16), np.float32)
+TERNARY_PATTERNS[:2, :2, :9] = TERNARY_DIGITS[:9, :2].T
+TERNARY_PATTERNS[2, 0, :3] = TERNARY_DIGITS[:3, 0]
+# Added before entries are cut to whole numbers, so that equal tables do not round alike. Each 16 average a half.
+DITHER = ((np.arange(3 * SPAN) * 7 % 16 + 0.5) / 16).astype(np.float32)
 
 
 class Head(NamedTuple):
@@ -36,7 +37,7 @@ class Head(NamedTuple):
 
 @step
 def make_tables(
-    weights: Floats, stretch: Floats, head: Head, margin: float, exact: Floats, tables: Bytes, scales: Floats
+    weights: Floats, stretched: Floats, head: Head, margin: float, exact: Floats, tables: Bytes, scales: Floats
 ) -> None:
     """Fill `tables` [spans, tables, TILE_BYTES] and `scales` [spans + 2] for a query's `weights`.
 
@@ -46,8 +47,8 @@ def make_tables(
     for group in range(head.shares.shape[1]):
         held, missed = head.shares[0, group], head.shares[1, group]
         plain = load(weights, group * GROUP, GROUP)
-        stretched = plain * load(stretch, group * GROUP, GROUP)
-        seen, unseen = seen + stretched * stretched * held, unseen + stretched * stretched * missed
+        squares = load(stretched, group * GROUP, GROUP) * load(stretched, group * GROUP, GROUP)
+        seen, unseen = seen + squares * held, unseen + squares * missed
         energy, captured = energy + plain * plain, captured + plain * plain * (held / (held + missed))
     # A neighbour resembles the query in the planes that are not read as well, so the head's part is scaled up.
     gain = min(total(energy) / max(total(captured), np.float32(1e-37)), np.float32(8))
@@ -55,42 +56,37 @@ def make_tables(
     variance = np.float64(total(seen)) * (gain - 1) ** 2 + total(unseen)
 
     kinds, spans = len(head.patterns), len(tables)
-    start, dither = 0.0, np.float32(0)
+    start = 0.0
     for span in range(spans):
-        # A byte lane adds up every fourth column of a span, and must not overflow.
         widest = np.float32(1e-30)
-        for lane in range(4):
+        for lane in range(4):  # a byte lane adds up every fourth column of a span, and must not overflow
             reach = np.float32(0)
             for column in range(lane, SPAN, 4):
-                index = span * SPAN + column
-                group, factor = (head.groups[index], head.factors[index] * gain) if index < len(head.groups) else (np.uint32(0), np.float32(0))
+                index = min(span * SPAN + column, len(head.groups) - 1)
+                factor = head.factors[index] * gain if index == span * SPAN + column else np.float32(0)
                 for kind in range(kinds):
-                    table = splat(np.float32(0), 16)
-                    for digit in range(GROUP):
-                        at = np.uint64(group * GROUP + digit)
-                        table = multiply_add(load(head.patterns, (kind * GROUP + digit) * 16, 16), weights[at] * stretch[at], table)
-                    table *= factor
-                    half = largest(table)
-                    store(exact, (kind * SPAN + column) * 16, table + half)
-                    reach += half + half
-                    start -= half
-            widest = max(widest, reach)
-        scale = scales[span] = widest / np.float32(255 - 4 * kinds)
+                    table, first = splat(np.float32(0), 16), head.groups[index] * GROUP + kind * (8 - 2 * kinds)
+                    for digit in range(4):
+                        pattern = load(head.patterns, (kind * 4 + digit) * 16, 16)
+                        table = multiply_add(pattern, stretched[np.uint64(first + digit)], table)
+                    half = largest(table * factor)
+                    store(exact, (kind * SPAN + column) * 16, multiply_add(table, factor, half))
+                    reach += half
+            widest, start = max(widest, reach), start - reach
+        scale = scales[span] = widest * np.float32(2 / (255 - 4 * kinds))
         for index in range(kinds * SPAN):
-            dither += GOLDEN - np.floor(dither + GOLDEN)  # so that equal tables do not round alike
-            entries = multiply_add(load(exact, index * 16, 16), np.float32(1) / scale, dither)
+            entries = multiply_add(load(exact, index * 16, 16), np.float32(1) / scale, DITHER[index])
             store(tables[span], index * 16, convert(convert(entries, np.int32), np.uint8))
-            start += (0.5 - dither) * scale
         variance += np.float64(scale) ** 2 * kinds * SPAN / 12
     scales[spans + 1] = margin * np.sqrt(variance)
     scales[spans] = start + scales[spans + 1]
 
 
 @inlined
-def sum_tile(data: Bytes, at: int, tables: Bytes, table: int, kinds: int) -> Lanes:
+def sum_tile(data: Bytes, at: int, tables: Bytes, span: int) -> Lanes:
     """The sums [BLOCK] of the table entries for the tile at `at`."""
-    sums = splat(np.uint8(0), LINE)
-    if kinds == 2:
+    sums, table = splat(np.uint8(0), LINE), span * tables.shape[1]
+    if tables.shape[1] == 2 * TILE_BYTES:
         for line in range(0, TILE_BYTES, LINE):
             planes = load(data, at + line, LINE)
             low = lookup(load(tables, table + line, LINE), planes & 15)

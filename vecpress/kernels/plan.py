@@ -1,0 +1,70 @@
+"""What the search kernel is given beside the rows: a plan, and working memory."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vecpress.arrays import Bytes, Floats, Ints
+from vecpress.kernels.blocks import BLOCK, SPAN, TILE_BYTES, Order
+from vecpress.kernels.lists import Lists, list_scratch
+from vecpress.kernels.matrix import aligned_zeros
+from vecpress.kernels.planes import Grid
+from vecpress.kernels.scan import Head
+
+BATCH = 64  # queries that visit the lists together: one bit each
+PENDING = 384  # candidates that a query holds before it rescores some
+# The columns of `Scratch.numbers`. FLOOR is the bound that a row needs, and BAR the promise that a list needs.
+PULL, CONSTANT, MEAN, LENGTH, SLACK, FLOOR, BAR = range(7)
+# The columns of `Scratch.counts`.
+HELD, SCANNED, RESCORED = range(3)
+# The columns of `Scratch.visits`: a run of slots, a bit for each query that wants it, and its list, or -1
+# if it is scanned whatever its promise.
+START, STOP, QUERIES, LIST = range(4)
+
+
+class Plan(NamedTuple):
+    grid: Grid
+    order: Order
+    head: Head
+    margin: float  # in standard deviations of the head's error
+    lists: Lists
+    seeds: int  # the number of lists that every query scans. With none, there are no lists and all rows are scanned
+    ratio: float  # a list is scanned if its promise reaches this share of the query's kth score
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory."""
+
+    tables: Bytes  # [queries, spans, tables * TILE_BYTES]
+    scales: Floats  # [queries, spans + 2], see `make_tables`
+    stretched: Floats  # [queries, width], the weights times the grid's stretch
+    numbers: Floats  # [queries, 7]
+    counts: Ints  # [queries, 3]
+    bounds: Floats  # [queries, PENDING + BLOCK], of the candidates held
+    slots: NDArray[np.uint32]  # [queries, PENDING + BLOCK]
+    words: NDArray[np.int32]  # [queries, width / 4]
+    sums: NDArray[np.int32]  # [queries, padded lists]
+    promises: Floats  # [queries, padded lists]
+    wanted: Ints  # [lists], a bit for each query; all zero between searches
+    visits: Ints  # [more than the lists, 4]
+    planes: Bytes  # [columns]
+    floats: Floats  # [3 * TILE_BYTES]
+
+
+def new_scratch(plan: Plan, queries: int) -> Scratch:
+    spans, lists = -(-len(plan.head.groups) // SPAN), len(plan.lists.starts)
+    return Scratch(
+        aligned_zeros((queries, spans, len(plan.head.patterns) * TILE_BYTES), np.uint8),
+        np.zeros((queries, spans + 2), np.float32),
+        aligned_zeros((queries, len(plan.grid.stretch)), np.float32),
+        np.zeros((queries, 7), np.float32),
+        np.zeros((queries, 3), np.int64),
+        aligned_zeros((queries, PENDING + BLOCK), np.float32),
+        np.zeros((queries, PENDING + BLOCK), np.uint32),
+        *list_scratch(queries, plan.lists),
+        np.zeros(lists, np.int64),
+        np.zeros((lists + 256, 4), np.int64),
+        np.zeros(len(plan.order), np.uint8),
+        aligned_zeros((3 * TILE_BYTES,), np.float32),
+    )
