@@ -1,0 +1,261 @@
+"""migrate, verify and advise: round trips, copying speed, predictions, memory and start-up."""
+
+import csv
+import json
+import pickle
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import faiss
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import vecpress
+from benchmarks.harness import FILES, best_times, command_line, load, report
+from vecpress.migration import open_source
+from vecpress.units import format_bytes
+
+Table = tuple[list[str], list[list[object]]]
+TARGETS = {
+    "local": ("faiss:{}", None),
+    "Qdrant": ("qdrant:{}#docs", None),
+    "Chroma": ("chroma:{}#docs", None),
+    "plain Qdrant": ("qdrant:{}#docs", "none"),
+    "plain Chroma": ("chroma:{}#docs", "none"),
+    "FAISS file": ("faiss:{}.faiss", None),
+    "Parquet": ("{}.parquet", None),
+}
+PEAK_MEMORY = """
+import re, sys, vecpress
+report = vecpress.migrate(sys.argv[1], sys.argv[2], min_recall=0)
+print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024, report.ram_bytes or 0)
+"""
+
+
+class Bench:
+    def __init__(self, data: Path, folder: Path) -> None:
+        self.data, self.folder, self._numbers = data, folder, count()
+        self.vectors = np.load(data / FILES["minilm"][0]).astype(np.float32)
+        self.texts = (data / "wordnet.txt").read_text(encoding="utf-8").splitlines()
+
+    def fresh(self, pattern: str) -> str:
+        return pattern.format(self.folder / str(next(self._numbers)))
+
+    def migrate(self, source: str, target: str, **options: Any) -> Any:
+        pattern, codec = TARGETS[target]
+        return vecpress.migrate(source, self.fresh(pattern), **{"codec": codec, "min_recall": 0} | options)
+
+    def npy(self, vectors: np.ndarray) -> str:
+        np.save(path := self.fresh("{}.npy"), vectors)
+        return path
+
+    def parquet(self, rows: int) -> str:
+        columns = {"id": [f"wn-{row}" for row in range(rows)], "text": self.texts[:rows], "line": range(rows)}
+        embedding = pa.FixedSizeListArray.from_arrays(self.vectors[:rows].ravel(), self.vectors.shape[1])
+        pq.write_table(pa.table(columns | {"embedding": embedding}), path := self.fresh("{}.parquet"))
+        return path
+
+    def synthetic(self, rows: int, dim: int) -> str:
+        """Real vectors, mapped to another dimension and, past their number, repeated with noise."""
+        random = np.random.default_rng(0)
+        mapped = self.vectors[:rows] @ random.standard_normal((self.vectors.shape[1], dim), np.float32)
+        file = np.lib.format.open_memmap(path := self.fresh("{}.npy"), "w+", np.float16, (rows, dim))
+        for start in range(0, rows, len(mapped)):
+            part = mapped + (0.3 if start else 0.05) * random.standard_normal(mapped.shape, np.float32)
+            file[start : start + len(part)] = part / np.linalg.norm(part, axis=1, keepdims=True)
+        return path
+
+    def sources(self, rows: int) -> Iterator[tuple[str, str]]:
+        """The same records in every kind of source."""
+        from langchain_community.docstore.in_memory import InMemoryDocstore
+        from langchain_core.documents import Document
+        from llama_index.core import MockEmbedding, VectorStoreIndex
+        from llama_index.core.schema import TextNode
+
+        parquet, vectors, stem = self.parquet(rows), self.vectors[:rows], self.fresh("{}")
+        records = pq.read_table(parquet).to_pylist()
+        yield from ((".npy", self.npy(vectors)), ("Parquet", parquet))
+        np.savez(f"{stem}.npz", **{key: [record[key] for record in records] for key in records[0]})
+        np.hstack([np.full((rows, 1), vectors.shape[1], np.int32).view(np.float32), vectors]).tofile(f"{stem}.fvecs")
+        Path(f"{stem}.jsonl").write_text("\n".join(map(json.dumps, records)))
+        for suffix, dialect in (".csv", "excel"), (".tsv", "excel-tab"):
+            with Path(stem + suffix).open("w", newline="") as file:
+                csv.writer(file, dialect).writerows([records[0], *map(dict.values, records)])
+        yield from ((suffix, stem + suffix) for suffix in (".npz", ".fvecs", ".jsonl", ".csv", ".tsv"))
+        for factory in ("IDMap,HNSW16", "RR,IVF4,PQ96x4fs", "SQ8", "Flat"):
+            index = faiss.index_factory(vectors.shape[1], factory)
+            index.train(vectors)
+            index.add_with_ids(vectors, 3 * np.arange(rows)) if factory[0] in "IR" else index.add(vectors)
+            faiss.write_index(index, path := self.fresh("{}.faiss"))
+            yield f"FAISS {factory}", path
+        Path(stem).mkdir()
+        faiss.write_index(index, f"{stem}/index.faiss")
+        documents = {it["id"]: Document(it["text"], metadata={"line": it["line"]}) for it in records}
+        Path(stem, "index.pkl").write_bytes(pickle.dumps((InMemoryDocstore(documents), dict(enumerate(documents)))))
+        yield "LangChain folder", stem
+        nodes = [TextNode(id_=it["id"], text=it["text"], embedding=it["embedding"]) for it in records]
+        VectorStoreIndex(nodes, embed_model=MockEmbedding(vectors.shape[1])).storage_context.persist(f"{stem}-nodes")
+        yield "LlamaIndex folder", f"{stem}-nodes"
+        yield from ((name, self.migrate(parquet, name).target) for name in list(TARGETS)[:5])
+
+
+def round_trips(bench: Bench) -> Table:
+    """Each target is exported to Parquet, and that is compared with the first source, record by record."""
+    rows = []
+    for name, source in bench.sources(300):
+        cells, expected = [], _contents(source)
+        for target in TARGETS:
+            there = bench.migrate(source, target)
+            back = bench.migrate(there.target, "Parquet")
+            cells.append(f"{there.recall:.2f}" if there.intact and _contents(back.target) == expected else "LOST")
+        rows.append([name, *cells])
+    return ["source", *TARGETS], rows
+
+
+def _contents(place: str) -> dict[Any, Any]:
+    with open_source(place) as source:
+        return {it.id: (it.document, it.metadata) for batch in source.batches(4096) for it in batch}
+
+
+def copying(bench: Bench) -> Table:
+    rows = []
+    small, large = bench.parquet(10_000), bench.parquet(100_000)
+    sources = {".npy": bench.npy(bench.vectors), "Parquet": large, "Parquet, 10,000 rows": small}
+    sources |= {f"{name}, 10,000 rows": bench.migrate(small, name).target for name in ("plain Qdrant", "plain Chroma")}
+    pairs = [(name, "local") for name in sources if name != "Parquet, 10,000 rows"]
+    pairs += [
+        (name, target)
+        for target in ("Qdrant", "Chroma")
+        for name in sources
+        if "10,000" in name and (target in name or "Parquet" in name)
+    ]
+    for name, target in pairs:
+        trials = [_copy_once(bench, sources[name], target) for _ in range(2)]
+        records, read, write, copy, whole = np.min(trials, axis=0)
+        rates = [f"{records / seconds:,.0f}" for seconds in (read, write, copy)]
+        rows.append([name, target, *rates, f"{max(read, write) / copy:.0%}", f"{max(read, write) / whole:.0%}"])
+    return ["source", "target", "read, rows/s", "write, rows/s", "copy, rows/s", "copy", "whole run"], rows
+
+
+def _copy_once(bench: Bench, place: str, target: str) -> tuple[float, ...]:
+    with open_source(place) as source:
+        read = _seconds(lambda: deque(source.batches(4096), maxlen=0))
+        batches = list(source.batches(4096))
+    migrated = bench.migrate(place, target)
+    sample = np.concatenate([batch.vectors for batch in batches[:4]])
+    with vecpress.open(bench.fresh(TARGETS[target][0]), sample=sample, expected_rows=migrated.count) as store:
+        write = _seconds(lambda: (deque(map(store.write, batches), maxlen=0), store.optimize()))
+    return migrated.count, read, write, migrated.seconds["copy"], sum(migrated.seconds.values())
+
+
+def predictions(bench: Bench) -> Table:
+    e5 = load(bench.data, "e5")
+    sets = {"MiniLM, 100,000": (bench.parquet(100_000), None), "e5, 20,000": (bench.npy(e5.documents), e5.queries)}
+    rows = []
+    for name, (source, queries) in sets.items():
+        for target in ("local", "Qdrant", "Chroma"):
+            start = time.perf_counter()
+            advice = vecpress.advise(source, target=bench.fresh(TARGETS[target][0]), queries=queries)
+            advising = time.perf_counter() - start
+            also = [it for it in advice.options if target == "local" and it.codec in ("clark", "trellis:bytes=48")]
+            for option in (advice.choice, *also):
+                made = bench.migrate(source, target, codec=option.codec, queries=queries)
+                recalls = f"{option.recall:.3f}", f"{made.recall:.3f}"
+                sizes = format_bytes(option.disk_bytes), f"{option.disk_bytes / made.bytes_after - 1:+.0%}"
+                times = f"{advising:.1f}", f"{sum(made.seconds.values()):.1f}"
+                rows.append([name, target, f"`{option.codec}`", *recalls, *sizes, *times])
+    return [
+        "set",
+        "store",
+        "codec",
+        "predicted recall",
+        "measured",
+        "predicted disk",
+        "off by",
+        "advise, s",
+        "migrate, s",
+    ], rows
+
+
+def memory(bench: Bench) -> Table:
+    rows, sources = [], {size: bench.synthetic(size, 128) for size in (1000, 100_000, 1_000_000)}
+    for target in ("Parquet", "local"):
+        for size, source in sources.items():
+            command = [sys.executable, "-c", PEAK_MEMORY, source, bench.fresh(TARGETS[target][0])]
+            peak, held = map(int, subprocess.check_output(command).split())
+            if size > 1000:  # the first run only fills the kernels' cache
+                rows.append([target, f"{size:,}", *map(format_bytes, (peak, held, peak - held))])
+    return ["target", "rows", "peak resident", "held by the target", "the rest"], rows
+
+
+def sizes(bench: Bench) -> Table:
+    commands = ["`vecpress migrate`", "`vecpress search`", "`vecpress info`"]
+    rows = [_time_one_size(bench, dim, size) for dim in (100, 384, 1536) for size in (1, 1000, 100_000)]
+    return ["dimension", "rows", "`Store.load`", "migrate", "verify", "advise", *commands, "migrate / load"], rows
+
+
+def _time_one_size(bench: Bench, dim: int, size: int) -> list[object]:
+    source, made = bench.synthetic(size, dim), []
+    calls = {
+        "load": partial(_load, source, bench),
+        "migrate": lambda: made.append(bench.migrate(source, "local").target),
+        "verify": lambda: vecpress.verify(source, made[-1], min_recall=0),
+        "advise": partial(vecpress.advise, source),
+    }
+    times = best_times(calls, rounds=1 if size > 1000 else 2)
+    commands = [
+        ("migrate", source, bench.fresh("faiss:{}"), "--min-recall", "0"),
+        ("search", made[-1], "--like", "0"),
+        ("info", made[-1]),
+    ]
+    seconds = [*times.values(), *(_seconds(partial(_command, *command)) for command in commands)]
+    return [f"{dim:,}", f"{size:,}", *(f"{it:.3g}" for it in seconds), f"{times['migrate'] / times['load']:.1f}"]
+
+
+def _load(source: str, bench: Bench) -> None:
+    vectors = np.load(source)
+    with vecpress.open(bench.fresh("faiss:{}")) as store:
+        store.load(range(len(vectors)), vectors)
+
+
+def start_up(bench: Bench) -> Table:
+    lines = {"import numpy": ("-c", "import numpy"), "import vecpress": ("-c", "import vecpress")}
+    lines["vecpress --help"] = ("-m", "vecpress", "--help")
+    runs = {name: partial(subprocess.check_output, [sys.executable, *line]) for name, line in lines.items()}
+    rounds = [best_times(runs, rounds=1) for _ in range(9)]
+    times = {name: statistics.median(each[name] for each in rounds) for name in runs}
+    rows = [[f"`{name}`", f"{1000 * it:.0f}", f"{it / times['import numpy']:.2f}"] for name, it in times.items()]
+    return ["in a new process", "ms", "against NumPy"], rows
+
+
+def _command(*arguments: str) -> None:
+    subprocess.check_output([sys.executable, "-m", "vecpress", *arguments])
+
+
+def _seconds(job: Callable[[], object]) -> float:
+    return best_times({"job": job}, rounds=1)["job"]
+
+
+PARTS = {part.__name__.replace("_", "-"): part for part in (round_trips, copying, predictions, memory, sizes, start_up)}
+
+if __name__ == "__main__":
+    parser = command_line(__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the tables to make")
+    arguments = parser.parse_args()
+    for part in arguments.only:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            bench = Bench(arguments.data, Path(scratch))
+            if part != "start-up":
+                vecpress.advise(warm := bench.parquet(2000))  # loads the kernels
+                bench.migrate(warm, "local")
+            report("migration", part, *PARTS[part](bench), arguments.publish)
