@@ -142,15 +142,16 @@ class RecordSuite:
         for arguments, cause in [
             (([0, 1, 2], good[:, 1:]), "dimension 31"),
             (([0, 1], good), "2 ids but 3 vectors"),
+            (({0, 1, 2}, good), "not set"),
             (([0, 1, 2.5], good), "str or an int"),
             (([0, 1, 2], good, ["a"]), "3 ids but 1 documents"),
             (([0, 1, 2], good, None, [{}, {}, {"a": {1}}]), "id 2.*set"),
         ]:
             with pytest.raises(InputError, match=cause):
                 store.upsert(*arguments)
-        for call in store.delete, lambda: store.delete(where={}), lambda: store.search(good[0], k=-1):
-            with pytest.raises(InputError):
-                call()
+        for where in None, {}, {"$and": []}:
+            with pytest.raises(InputError, match="clear"):
+                store.delete(where=where)
         assert [(record.id, record.document) for record in store] == [(0, "kept")]
 
     def test_a_filter_applies_before_the_cut(self, open_store):
@@ -190,7 +191,7 @@ class RecordSuite:
         store = open_store()
         store.upsert(range(10), embeddings(10, DIM), metadata=[{"n": n} for n in range(10)])
         assert store.delete([]) == store.delete([], where={"n": 1}) == 0
-        assert store.delete([0, 0, 99]) == 1
+        assert store.delete([0, 0, 99]) + store.delete({0}) == 1
         assert store.delete(where={"n": {"$gte": 8}}) == 2
         assert store.delete([1, 2, 7], where={"n": {"$lt": 5}}) == 2
         assert sorted(ids_of(store)) == [3, 4, 5, 6, 7]

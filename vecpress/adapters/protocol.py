@@ -15,6 +15,8 @@ from vecpress.arrays import Bytes, Floats, Mask
 from vecpress.errors import MismatchError
 from vecpress.records import Content, Filter, Id
 
+IN_MEMORY = "memory"  # stands for the location of a store that has none
+
 
 class Rows(NamedTuple):
     """Records as they are stored. No id appears twice."""

@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ MAX_METADATA_DEPTH = 32
 MAX_RECORD_BYTES = 16 * 2**20  # id, document and metadata, as JSON
 
 
-def checked_ids(ids: Any) -> list[Id]:
-    """`ids` as a list of str and int. A bare id counts as a list of one."""
+def checked_ids(ids: Any, *, ordered: bool = True) -> list[Id]:
+    """`ids` as a list of str and int. A bare id counts as a list of one, and a set is refused if order matters."""
+    ids = list(ids) if isinstance(ids, set | frozenset) and not ordered else ids
     listed = _column([ids] if isinstance(ids, str | int | np.integer) else ids, "ids")
     if set(map(type, listed)) == {int} and min(listed) in INTEGERS and max(listed) in INTEGERS:
         return listed
@@ -116,7 +117,6 @@ def _beside(ids: list[Id], values: Any, name: str) -> list[Any]:
 def _column(values: Any, name: str) -> list[Any]:
     if hasattr(values, "tolist"):
         values = values.tolist()
-    unordered = isinstance(values, Set) and name != "ids"
-    if unordered or isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes | Mapping | set | frozenset) or not isinstance(values, Iterable):
         raise InputError(f"{name} must be a list, not {type(values).__name__}")
     return list(values)

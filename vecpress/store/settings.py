@@ -106,7 +106,7 @@ class Settings:
             if asked is not None and held is not None and asked != held:
                 raise MismatchError(
                     f"{location} holds vectors of {what} {held!r}, not {asked!r}. Embed the documents again, then "
-                    f"run: {migrate_command(location).replace(location, 'NEW_VECTORS', 1)}"
+                    f"run: {migrate_command('NEW_VECTORS', target=f'{location}-new')}"
                 )
         if self.metric not in (None, stored.metric):
             raise _differs(location, f"the metric {stored.metric}", "--metric", str(self.metric))

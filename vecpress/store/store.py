@@ -10,7 +10,7 @@ import numpy as np
 
 from vecpress import codecs
 from vecpress.adapters.description import Description, MigrationState
-from vecpress.adapters.protocol import Adapter, Rows, migrate_command
+from vecpress.adapters.protocol import IN_MEMORY, Adapter, Rows, migrate_command
 from vecpress.arrays import MAX_K, Floats, Mask, Metric, as_vectors, checked_int, checked_k
 from vecpress.codecs import Codec
 from vecpress.errors import InputError, StorageError, UnsupportedError
@@ -150,7 +150,7 @@ class Store:
 
     def get(self, ids: Ids, *, vectors: bool = True) -> list[Record]:
         """The records of `ids`, in the order asked. Unknown ids are left out."""
-        wanted = checked_ids(ids)
+        wanted = checked_ids(ids, ordered=False)
         if not wanted or not self._exists():
             return []
         rows = self.adapter.read(list(dict.fromkeys(wanted)))
@@ -178,10 +178,10 @@ class Store:
 
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
         """Delete by id, by filter, or the records that meet both. Returns how many were deleted."""
-        if ids is None and not where:
-            raise InputError("delete needs ids or a filter that is not empty; clear() deletes everything")
-        wanted = None if ids is None else list(dict.fromkeys(checked_ids(ids)))
+        wanted = None if ids is None else list(dict.fromkeys(checked_ids(ids, ordered=False)))
         tree = parse_filter({"$and": [{ID: {"$in": wanted}}, where]} if wanted and where else where)
+        if ids is None and tree in (None, And(())):
+            raise InputError("delete needs ids or a filter that is not empty; clear() deletes everything")
         if wanted == [] or not self._exists():
             return 0
         return self.adapter.delete_where(tree) if tree else self.adapter.delete(wanted or [])
@@ -328,4 +328,6 @@ def _advice(description: Description, location: str) -> str | None:
     default = codecs.codec(codecs.default_spec(fitted=False), codec.dim, codec.metric)
     if codec.is_fitted or not (codec.spec == default.spec or (route and route.kind == "full")):
         return None
-    return f"This store was made without a sample. To shrink it, run: {migrate_command(location)}"
+    first = 'call store.save("faiss:DIR") and ' if location == IN_MEMORY else ""
+    command = migrate_command("faiss:DIR" if first else location)
+    return f"This store was made without a sample. To shrink it, {first}run: {command}"

@@ -17,7 +17,7 @@ from vecpress.adapters.faiss.columns import Columns
 from vecpress.adapters.faiss.database import FILE_NAME, Database
 from vecpress.adapters.faiss.journal import SNAPSHOT_PREFIX, Change, Journal, MissingSnapshotError
 from vecpress.adapters.faiss.selections import Selections
-from vecpress.adapters.protocol import Adapter, Candidates, Rows, plain_collection
+from vecpress.adapters.protocol import IN_MEMORY, Adapter, Candidates, Rows, plain_collection
 from vecpress.arrays import MAX_K, Bytes, Floats, Ints
 from vecpress.errors import FormatError, InputError, StorageError
 from vecpress.index import Selection, VectorIndex
@@ -38,7 +38,7 @@ class LocalAdapter(Adapter):
     uses_route = False
 
     def __init__(self, folder: Path | None = None) -> None:
-        self.location = "memory" if folder is None else f"faiss:{folder}"
+        self.location = IN_MEMORY if folder is None else f"faiss:{folder}"
         self.folder = folder and folder.absolute()
         self._database = Database(self.folder, self.location)
         self._description: Description | None = None

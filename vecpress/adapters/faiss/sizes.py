@@ -9,6 +9,7 @@ from vecpress.adapters.database.footprint import Footprint
 from vecpress.adapters.description import Description
 from vecpress.adapters.faiss import table
 from vecpress.adapters.faiss.database import Database
+from vecpress.adapters.protocol import IN_MEMORY
 from vecpress.index import VectorIndex
 from vecpress.index.partitions import list_count
 from vecpress.index.upkeep import MIN_PARTITIONED
@@ -24,7 +25,7 @@ def estimate(description: Description, rows: int, contents: Sequence[Content]) -
     state = len(description.to_bytes())
     sample = list({content[0]: content for content in contents}.values())
     sample = sample or [(id, None, {}) for id in range(min(rows, TRIAL_ROWS))]
-    with closing(Database(None, "memory")) as database, database as connection:
+    with closing(Database(None, IN_MEMORY)) as database, database as connection:
         empty = database.size()
         table.insert(connection, rows // 2, sample, [bytes(description.code_size - codec.code_size)] * len(sample))
         records = (database.size() - empty) * rows // max(len(sample), 1)
