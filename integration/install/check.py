@@ -77,15 +77,23 @@ def check_extras(wheel: Path) -> None:
 
 
 def check_oldest(wheel: Path) -> None:
-    """Every dependency at the floor that pyproject.toml gives it: the main job, and the quick tests."""
+    """Every dependency at the floor that pyproject.toml gives it: the main job, and the tests that need no torch."""
     declared = [*PROJECT["dependencies"], *(r for extra in EXTRAS for r in PROJECT["optional-dependencies"][extra])]
+    tools = "hypothesis", "langchain-community", "llama-index-vector-stores-faiss", "pandas", "pytest-asyncio"
     environment = Environment(wheel.parent)
-    environment.uv(wheel, *(requirement.replace(">=", "==") for requirement in declared), "pytest", "hypothesis")
+    environment.uv(wheel, *(requirement.replace(">=", "==") for requirement in declared), *tools)
     environment.main_job("core", *EXTRAS)
-    for name in ("tests", "examples"):
-        shutil.copytree(ROOT / name, environment.work / name)
-    quick = ["--import-mode=importlib", "--ignore=tests/training", "tests"]
-    environment.run(environment.python, "-m", "pytest", "--quiet", *quick)
+    for name in ("tests", "integration", "examples"):
+        shutil.copytree(ROOT / name, environment.work / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", environment.work)
+    frameworks = [f"integration/frameworks/test_{name}.py" for name in ("langchain", "llama_index", "haystack")]
+    environment.run(
+        *(environment.python, "-m", "pytest", "--quiet", "--tb=short", "tests", "integration/databases", *frameworks),
+        *("--ignore=tests/training", "--ignore=tests/cli/test_train.py"),
+        # These compare with the frameworks' own stores, whose old releases filter missing keys and dates otherwise.
+        "--deselect=integration/frameworks/test_llama_index.py::test_each_database",
+        "--deselect=integration/frameworks/test_haystack.py::test_each_database",
+    )
 
 
 def check_read_only(wheel: Path) -> None:
