@@ -18,6 +18,7 @@ def run(capsys, monkeypatch, tmp_path):
     """Runs a command in a folder that has rows.jsonl."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("vecpress.kernels.on_compile", lambda callback: None)
+    monkeypatch.setattr("gc.set_threshold", lambda threshold: None)
     write_jsonl(tmp_path / "rows.jsonl", make_rows(300))
 
     def run(command):

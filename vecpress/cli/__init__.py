@@ -1,5 +1,7 @@
 """The `vecpress` command. Each command imports what does its work only when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated, Any
@@ -45,6 +47,9 @@ def _before_any_command(
     from vecpress.kernels import on_compile
 
     on_compile(announce_compiling)
+    # Numba and the database clients make so many objects that collecting them takes longer than a small job does.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -68,11 +68,12 @@ class Parquet(Table):
         (column,) = columns
         if hasattr(column, "storage"):  # a tensor
             column = column.storage
-        if hasattr(column, "value_lengths") and pa.types.is_primitive(column.type.value_type):
-            lengths = column.offsets.to_numpy() if hasattr(column, "offsets") else None
-            regular = column.type.list_size == self.dim if lengths is None else (np.diff(lengths) == self.dim).all()
-            if regular and not column.null_count:
-                return as_floats(column.flatten().to_numpy(zero_copy_only=False)).reshape(-1, self.dim)
+        if hasattr(column, "value_lengths") and _is_number(column.type.value_type):
+            # Through DLPack, since Arrow's to_numpy spends half a second on importing pandas.
+            numbers = column.flatten()
+            lengths = np.diff(np.from_dlpack(column.offsets)) if hasattr(column, "offsets") else column.type.list_size
+            if np.all(lengths == self.dim) and not column.null_count and not numbers.null_count:
+                return as_floats(np.from_dlpack(numbers)).reshape(-1, self.dim)
         return stack_vectors(column.to_pylist(), self.dim)
 
     def _batches(self, batch_size: int) -> Iterator[Batch]:
@@ -120,6 +121,10 @@ class ParquetWriter(FileWriter):
 
 def _open(path: Path) -> Any:
     return pq.ParquetFile(path, buffer_size=READ_BUFFER, pre_buffer=False, page_checksum_verification=True)
+
+
+def _is_number(kind: Any) -> Any:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind)
 
 
 def _cells(column: Any) -> list[Any]:
