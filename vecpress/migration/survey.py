@@ -14,6 +14,7 @@ import xxhash
 from vecpress.adapters.plain import Source
 from vecpress.arrays import MAX_DIM, MAX_LENGTH, MIN_LENGTH, Floats, Ints, Mask, Metric, checked_int
 from vecpress.errors import InputError, MismatchError
+from vecpress.migration.reservoir import Reservoir
 from vecpress.records import Batch, Content, Id, checked_contents, checked_ids, checked_value
 
 Progress = Callable[[str, int, int | None], None]  # the step, the records done, the records in all
@@ -63,7 +64,7 @@ class Survey:
         self._total = len(source)
         self._lengths = (np.inf, 0.0)  # the shortest and the longest vector
         self._last_id = -1
-        self._reservoir = _Reservoir(min(SAMPLE_ROWS, SAMPLE_FLOATS // self.dim, max(self._total, 1)), self.dim)
+        self._reservoir = Reservoir(min(SAMPLE_ROWS, SAMPLE_FLOATS // self.dim, max(self._total, 1)), self.dim)
         self._read()
         self._refuse_what_is_wrong(metric_is_known=bool(metric or source.metric))
 
@@ -191,26 +192,6 @@ class Survey:
             for id in compress(batch.ids, np.isin(_hashes(batch.ids), suspects)):
                 seen[id] = seen.get(id, 0) + 1
         return [id for id, times in seen.items() if times > 1]
-
-
-class _Reservoir:
-    """An even sample of a stream whose length is not known (Vitter's algorithm R)."""
-
-    def __init__(self, size: int, dim: int) -> None:
-        self.vectors: Floats = np.empty((size, dim), np.float32)
-        self.ids: list[Id] = []
-        self._random, self._seen = np.random.default_rng(0), 0
-
-    def offer(self, batch: Batch) -> None:
-        size, places = len(self.vectors), np.arange(self._seen, self._seen + len(batch))
-        slots = np.where(places < size, places, (self._random.random(len(batch)) * (places + 1)).astype(np.int64))
-        self._seen += len(batch)
-        self.ids += [0] * (min(self._seen, size) - len(self.ids))
-        rows = np.flatnonzero(slots < size)
-        winners = dict(zip(slots[rows].tolist(), rows.tolist(), strict=True))
-        self.vectors[list(winners)] = batch.vectors[list(winners.values())]
-        for slot, row in winners.items():
-            self.ids[slot] = batch.ids[row]
 
 
 def take(batch: Batch, kept: Mask) -> Batch:

@@ -41,9 +41,10 @@ class Parquet(Table):
             if header := (first.metadata.metadata or {}).get(HEADER_KEY):
                 self._adopt(orjson.loads(header))
             head = next(first.iter_batches(HEAD_ROWS, use_threads=False))
-        self._find_columns({name: _cells(head[name]) for name in head.schema.names}, picks)
-        if self.header:
-            self.dim = self.header["dim"]
+        cells = {name: _cells(head[name]) for name in head.schema.names}
+        if self.header:  # its first records may have no vector
+            cells["embedding"] = [np.zeros(self.header["dim"])]
+        self._find_columns(cells, picks)
 
     def __len__(self) -> int:
         return self._count
