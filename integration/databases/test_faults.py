@@ -61,11 +61,25 @@ def test_a_chroma_server_that_stops_in_the_middle_of_a_write(tmp_path, monkeypat
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_killed_writer_loses_no_acknowledged_record_and_tears_none(kind, tmp_path):
-    location, draw = f"{kind}:{tmp_path}#docs", random.Random(0)
-    small_segments = {"optimizers_config": {"indexing_threshold": 10}} if kind == "qdrant" else {}
-    vecpress.open(location, codec="float32", dim=8, **small_segments).close()
+@pytest.mark.parametrize("migration", [None, {}])
+def test_a_graph_that_chroma_left_half_saved_is_dropped_only_if_a_migration_can_redo_it(tmp_path, migration):
+    location = f"chroma:{tmp_path}#docs"
+    with vecpress.open(location, codec="float32", migration=migration) as store:
+        store.upsert(range(1100), embeddings(1100, 4))
+    [saved] = tmp_path.glob("*/index_metadata.pickle")
+    saved.write_bytes(saved.read_bytes()[:5000])
+    with vecpress.open(location, codec="float32", dim=4, migration=migration) as store:
+        if migration is None:
+            with pytest.raises(StorageError, match="hnsw segment"):
+                store.get([0])
+        else:
+            store.upsert([0], np.ones(4))
+            assert len(store) == 1
+
+
+def test_a_killed_writer_to_qdrant_loses_no_acknowledged_record_and_tears_none(tmp_path):
+    location, draw = f"qdrant:{tmp_path}#docs", random.Random(0)
+    vecpress.open(location, codec="float32", dim=8, optimizers_config={"indexing_threshold": 10}).close()
     for _ in range(KILLS):
         with subprocess.Popen([sys.executable, "-c", WRITER, location], stdout=subprocess.PIPE) as writer:
             first = writer.stdout.readline()

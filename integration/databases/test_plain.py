@@ -139,7 +139,7 @@ def test_named_vectors_must_be_chosen_and_the_others_are_named(tmp_path):
         with pytest.raises(error, match=cause):
             open_source(location, vector)
     with open_source(location, "text") as source:
-        assert (source.metric, source.extras) == ("dot", ["the vector 'image'", "the sparse vector 'bm25'"])
+        assert (source.metric, source.extras) == ("dot", ["bm25", "image"])
         assert records_of(source)[0].vector == pytest.approx(VECTORS[0])
 
 

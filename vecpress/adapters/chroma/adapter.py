@@ -64,6 +64,9 @@ class ChromaAdapter(DatabaseAdapter):
             if self._plain != (layout == PLAIN):
                 raise not_plain(self.location) if self._plain else plain_collection(self.location)
             self._records = Records(self._connection, collection)
+            if note and note.migration is not None and self._records.is_damaged():
+                self._connection.client.delete_collection(self._name)  # the migration's source has all of it
+                return None
             if note and not self._plain:
                 self._description = note.description(load_state(self._connection.client, metadata, note.digest))
             else:

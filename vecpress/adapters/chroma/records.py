@@ -38,6 +38,16 @@ class Records:
             raise InputError(f"{self._connection.failures.location} is empty")
         return int(dim)
 
+    def is_damaged(self) -> bool:
+        """Chroma saves its graph in place, and cannot read one that it was killed in the middle of saving."""
+        try:
+            self._call("get", limit=1, include=["embeddings"])
+        except Exception as error:
+            if "hnsw segment" not in str(error):
+                raise
+            return True
+        return False
+
     def extras(self) -> list[str]:
         """The names of what records hold beside an embedding, a document and metadata."""
         pages = (self._call("get", limit=IDS_A_PAGE, offset=start, include=["uris"]) for start in count(0, IDS_A_PAGE))

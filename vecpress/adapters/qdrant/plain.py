@@ -56,12 +56,8 @@ class PlainLayout(Layout):
 
     def survey(self, transport: Transport) -> Survey:
         collection, datatype = self._collection, self.vectors[self.searched].datatype
-        kinds = dict.fromkeys(sorted(collection.vectors), "vector") | dict.fromkeys(collection.sparse, "sparse vector")
-        extras = [
-            f"the {kind} {name!r}"
-            for name, kind in kinds.items()
-            if name != self.searched and transport.count({"has_vector": name})
-        ]
+        others = sorted({*collection.vectors, *collection.sparse} - {self.searched})
+        extras = [name or "default" for name in others if transport.count({"has_vector": name})]
         first, _ = transport.scroll(None, 1, None, [])
         lifted = not collection.note and first and _is_langchain(first[0].payload or {})
         indexes = {
