@@ -92,7 +92,7 @@ class Bench:
             with Path(stem + suffix).open("w", newline="") as file:
                 csv.writer(file, dialect).writerows([records[0], *map(dict.values, records)])
         yield from ((suffix, stem + suffix) for suffix in (".npz", ".fvecs", ".jsonl", ".csv", ".tsv"))
-        for factory in ("IDMap,HNSW16", "RR,IVF4,SQ4", "PQ96x2", "Flat"):
+        for factory in ("IDMap,HNSW16", "RR,IVF4,PQ96x4fs", "SQ8", "Flat"):
             index = faiss.index_factory(vectors.shape[1], factory)
             index.train(vectors)
             index.add_with_ids(vectors, 3 * np.arange(rows)) if factory[0] in "IR" else index.add(vectors)
