@@ -219,7 +219,7 @@ def main() -> None:
         table = []
         vectors, queries = embeddings(options.data, dim)
         codec = vecpress.codec("trellis", dim).fit(vectors[:SAMPLE])
-        for warming, rows in [(True, 2), *((False, rows) for rows in options.rows)]:
+        for warming, rows in [(True, 1), (True, 200), *((False, rows) for rows in options.rows)]:
             with tempfile.TemporaryDirectory() as folder:
                 times = measure(compare(options.store, Path(folder), vectors[:SAMPLE], codec), vectors[:rows], queries)
             if not warming:

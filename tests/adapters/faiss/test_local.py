@@ -106,6 +106,15 @@ def test_codes_are_on_disk_once_and_the_size_stays_bounded(location, folder):
     assert disk_bytes(folder) < 0.25 * codes
 
 
+def test_a_migration_takes_one_snapshot(location, folder):
+    with vecpress.open(location, codec="float16", migration={}) as store:
+        for first in range(0, 9000, 3000):
+            store.upsert(range(first, first + 3000), embeddings(3000, 8))
+        assert not snapshots(folder)
+        store.optimize()
+        assert len(snapshots(folder)) == 1
+
+
 def test_small_writes_and_reads_leave_the_snapshot_alone(location, folder):
     vectors = embeddings(5000, 16)
     with vecpress.open(location, codec="float16") as store:

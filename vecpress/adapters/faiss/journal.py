@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 
 from vecpress import blobs
+from vecpress.adapters.faiss import table
 from vecpress.arrays import Bytes, Ints
 from vecpress.codecs import Codec
 from vecpress.errors import FormatError, StorageError
@@ -20,7 +21,7 @@ from vecpress.index import VectorIndex
 
 SNAPSHOT_PREFIX = "index-"
 # A snapshot is written when the journal holds this share of the index, so a write's part of the cost is constant.
-WRITING_SHARE, CLOSING_SHARE = 1 / 4, 1 / 256
+WRITING_SHARE, CLOSING_SHARE = 1 / 2, 1 / 256
 WRITING_MINIMUM, CLOSING_MINIMUM = 2048, 128  # in rows
 MAX_ENTRY_BYTES = 2**28  # SQLite's blobs end at 1 GB
 
@@ -92,7 +93,9 @@ class Journal:
         self.totals = Totals(entry + 1, next_row + change.records, records, len(self.index or ()))
         if self._folder is None:
             return
-        if self._is_long(WRITING_SHARE, WRITING_MINIMUM) or change.codes.nbytes > MAX_ENTRY_BYTES:
+        # A snapshot organises the index, which a migration needs only once, at its end.
+        is_due = self._is_long(WRITING_SHARE, WRITING_MINIMUM) and not table.read_note(connection, "migration")
+        if is_due or change.codes.nbytes > MAX_ENTRY_BYTES:
             self.take_snapshot(connection)
         else:
             added, removed = (rows.astype("<i8", copy=False).tobytes() for rows in (change.added, change.removed))
