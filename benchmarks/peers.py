@@ -78,6 +78,9 @@ def rabitq(bits: int, lists: int, rows: np.ndarray, threads: int = 1) -> Contest
 
     def settings() -> Iterator[tuple[str, Search]]:
         for count in probes(lists):
-            yield f"nprobe={count}", lambda queries, count=count: index.search(queries, K, count, num_threads=threads)[0]
+            yield (
+                f"nprobe={count}",
+                lambda queries, count=count: index.search(queries, K, count, num_threads=threads)[0],
+            )
 
     return Contestant(saved_size(index.save), settings)

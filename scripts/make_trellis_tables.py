@@ -1,6 +1,6 @@
 """Write vecpress/codecs/trellis_tables.py: search for the parity check, then for the levels of each depth.
 
-Run `python -m scripts.make_trellis_tables` in the checkout. It is seeded and takes about a minute. The tables are part
+Run `python -m scripts.make_trellis_tables` in the checkout. It is seeded and takes under a minute. The tables are part
 of the stored format, so other tables need a new format version.
 """
 
@@ -35,12 +35,12 @@ def best_levels(polynomials: tuple[int, int], depth: int) -> tuple[float, float,
 
     def trial(reach: float, curve: float) -> tuple[float, float, float]:
         step, bend = float(f"{reach / edge:.5g}"), float(f"{curve / edge**2:.5g}")
-        return distortion(polynomials, depth, step, bend, 400), step, bend
+        return distortion(polynomials, depth, step, bend, len(SAMPLE)), step, bend
 
     point = (1.5, 0.3)
     for stride in (0.2, 0.1, 0.05, 0.025, 0.0125, 0.00625):
         while True:
-            moves = itertools.product((0, -stride, stride), (0, -stride / 2, stride / 2))
+            moves = itertools.product(stride * np.array([0, -2, -1, 1, 2]), stride * np.array([0, -1, -0.4, 0.4, 1]))
             nearby = [(point[0] + a, point[1] + b) for a, b in moves if 0 <= point[1] + b < 0.8]
             best = min(nearby, key=lambda candidate: trial(*candidate))
             if best == point:

@@ -25,7 +25,7 @@ def thread_count() -> int:
 
 
 def run_split(job: Callable[[int, int], object], count: int, grain: int) -> None:
-    """Call `job(start, stop)` for each `grain` of `count` items, on all threads. The earliest item's error is raised."""
+    """Call `job(start, stop)` for each `grain` of `count` items, on all threads. Raises the earliest item's error."""
     starts = iter(range(0, count, grain))
     errors: dict[int, BaseException] = {}
 

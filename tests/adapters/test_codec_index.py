@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from itertools import pairwise
 
 import faiss
 import numpy as np
@@ -82,7 +83,7 @@ def test_range_search(metric, radius):
     ours, stock = pair(metric)
     (limits, distances, labels), expected = ours.range_search(QUERIES, radius), stock.range_search(QUERIES, radius)
     np.testing.assert_array_equal(limits, expected[0])
-    for start, stop in zip(limits, limits[1:], strict=False):
+    for start, stop in pairwise(limits):
         assert set(labels[start:stop]) == set(expected[2][start:stop])
         np.testing.assert_allclose(np.sort(distances[start:stop]), np.sort(expected[1][start:stop]), 1e-4, 1e-4)
 
@@ -109,7 +110,11 @@ def test_training_and_bad_input_change_nothing():
     index.add(VECTORS[:10])
     codec = index.codec
     index.train(QUERIES)
-    for call in (lambda: index.add([[np.nan] * 21]), lambda: index.add_with_ids(QUERIES, [1]), lambda: index.search(QUERIES, 0)):
+    for call in (
+        lambda: index.add([[np.nan] * 21]),
+        lambda: index.add_with_ids(QUERIES, [1]),
+        lambda: index.search(QUERIES, 0),
+    ):
         with pytest.raises(VecpressError):
             call()
     assert (index.is_trained, index.ntotal, index.codec) == (True, 10, codec)
@@ -132,7 +137,9 @@ def test_a_native_index_holds_the_same_codes(spec, metric):
     assert (faiss.vector_to_array(innermost(native).codes) == codes.ravel()).all()
     np.testing.assert_allclose(native.reconstruct_n(0, 3000), ours.sa_decode(codes), atol=1e-5)
     least = 0.999 if metric != "cosine" else 0.6 if spec in ("binary", "ternary") else 0.85
-    assert overlap(native.search(QUERIES * 1.0, 10)[1], ours.search(QUERIES, 10)[1]) >= least - 0.03 * (spec == "binary")
+    assert overlap(native.search(QUERIES * 1.0, 10)[1], ours.search(QUERIES, 10)[1]) >= least - 0.03 * (
+        spec == "binary"
+    )
 
 
 @pytest.mark.parametrize("bits", [1, 3, 4, 8])
@@ -149,14 +156,20 @@ def test_a_native_file_opens_without_vecpress(spec, layout, tmp_path):
     ours.add_with_ids(wordnet()[:1500] * 3, np.arange(1500) + 2**40)
     faiss.write_index(ours.to_native(layout), str(tmp_path / "stock"))
     np.save(tmp_path / "queries", wordnet()[:50])
-    code = "import faiss, numpy; print(*faiss.read_index('stock').search(numpy.load('queries.npy'), 1)[1].ravel() - 2**40)"
+    code = (
+        "import faiss, numpy; print(*faiss.read_index('stock').search(numpy.load('queries.npy'), 1)[1].ravel() - 2**40)"
+    )
     printed = subprocess.run([sys.executable, "-I", "-c", code], cwd=tmp_path, capture_output=True, check=True).stdout
     assert list(map(int, printed.split())) == list(range(50))
 
 
 @pytest.mark.parametrize(
     ("spec", "metric", "layout", "cause"),
-    [("trellis", "cosine", "flat", "cannot read trellis"), ("clark", "dot", "flat", "lengths"), ("binary", "l2", "hnsw", "graph")],
+    [
+        ("trellis", "cosine", "flat", "cannot read trellis"),
+        ("clark", "dot", "flat", "lengths"),
+        ("binary", "l2", "hnsw", "graph"),
+    ],
 )
 def test_what_stock_faiss_cannot_hold_is_refused(spec, metric, layout, cause):
     with pytest.raises(VecpressError, match=cause):

@@ -24,5 +24,5 @@ def test_bytes_and_scores_are_the_crates(case):
 
 def test_the_default_is_48_bytes_and_refuses_a_zero_vector():
     assert vecpress.codec("clark", 384).code_size == 48
-    with pytest.raises(vecpress.VecpressError, match="row 1 .*zero"):
+    with pytest.raises(vecpress.VecpressError, match=r"row 1 .*zero"):
         vecpress.codec("clark", 4, "dot").encode([[1, 2, 3, 4], [0, 1e-8, 0, 0]])

@@ -110,7 +110,14 @@ def test_lengths_do_not_matter_under_cosine(spec):
 
 @pytest.mark.parametrize(
     ("spec", "least"),
-    [("binary", 0.7), ("ternary", 0.79), ("int4", 0.945), ("int8", 0.99), ("trellis", 0.975), ("trellis:bytes=48", 0.8)],
+    [
+        ("binary", 0.7),
+        ("ternary", 0.79),
+        ("int4", 0.945),
+        ("int8", 0.99),
+        ("trellis", 0.975),
+        ("trellis:bytes=48", 0.8),
+    ],
 )
 def test_recall_on_real_embeddings(spec, least):
     assert codec_recall(ready(spec, wordnet()[:3500]), wordnet()[3500:], wordnet()[:3500]) >= least

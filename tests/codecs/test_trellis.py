@@ -21,9 +21,17 @@ def test_every_budget_is_met_exactly_and_used(metric):
 
 
 def test_sizes_and_their_limits():
-    sizes = [vecpress.codec(spec, dim).code_size for spec, dim in [("trellis", 384), ("trellis", 6), ("trellis:bits=2.5", 384)]]
+    sizes = [
+        vecpress.codec(spec, dim).code_size
+        for spec, dim in [("trellis", 384), ("trellis", 6), ("trellis:bits=2.5", 384)]
+    ]
     assert sizes == [192, 16, 120]
-    for spec, cause in [("bytes=15", "from 16"), ("bytes=385", "a byte a dimension"), ("bits=9", "to 8"), ("bits=2,bytes=96", "not both")]:
+    for spec, cause in [
+        ("bytes=15", "from 16"),
+        ("bytes=385", "a byte a dimension"),
+        ("bits=9", "to 8"),
+        ("bits=2,bytes=96", "not both"),
+    ]:
         with pytest.raises(vecpress.VecpressError, match=cause):
             vecpress.codec(f"trellis:{spec}", 384)
 

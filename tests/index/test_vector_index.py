@@ -80,7 +80,8 @@ def test_random_operations_against_a_dictionary(spec, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("spec", "metric"), [*((spec, "cosine") for spec in INTEGER_SPECS), ("trellis", "dot"), ("trellis", "l2"), ("int4", "l2")]
+    ("spec", "metric"),
+    [*((spec, "cosine") for spec in INTEGER_SPECS), ("trellis", "dot"), ("trellis", "l2"), ("int4", "l2")],
 )
 def test_shortcuts_keep_recall_and_memory_stays_small(spec, metric):
     vectors = clustered(12_300, 384 if metric == "cosine" else 96)

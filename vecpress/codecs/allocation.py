@@ -6,17 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats
+from vecpress.codecs.side import Doubles
 from vecpress.codecs.trellis_tables import DISTORTIONS
 from vecpress.kernels.planes import GROUP
 from vecpress.kernels.rotation import Butterflies
 from vecpress.kernels.rows import padded
 
-Doubles = NDArray[np.float64]
-
 # This share of the variance is spread over all axes, for the topics that the sample lacks.
-FLOOR = 0.03
+FLOOR = 0.015
 # Queries vary like documents, but a query's rivals differ less along the leading axes than random documents do.
-QUERY_EXPONENT = 0.7
+QUERY_EXPONENT = 0.65
 
 
 class Axes(NamedTuple):
@@ -51,6 +50,24 @@ def allocate(importance: Doubles, planes: int) -> Bytes:
     return np.bincount(chosen // gains.shape[1]).astype(np.uint8)
 
 
+def kept_share(variances: Doubles, depths: Bytes) -> float:
+    """The share of the energy that planes of these depths keep."""
+    errors = np.take(DISTORTIONS, np.pad(depths.repeat(GROUP), (0, len(variances)))[: len(variances)])
+    return float(1 - variances @ errors / variances.sum())
+
+
+def blended(axes: Axes, depths: Bytes, seed: int) -> Axes:
+    """The axes that get planes, rotated among those of equal depth. Their coordinates are Gaussian on any topic."""
+    each = depths.repeat(GROUP)
+    directions = np.pad(axes.directions, ((0, 0), (0, GROUP)))[:, : len(each)]
+    variances, weights = (np.pad(values, (0, GROUP), "edge")[: len(each)] for values in axes[1:])
+    for depth in np.unique(depths):
+        alike = np.flatnonzero(each == depth)
+        directions[:, alike] = directions[:, alike] @ _random_basis(len(alike), seed)
+        variances[alike], weights[alike] = variances[alike].mean(), weights[alike].mean()
+    return Axes(directions, variances, weights)
+
+
 def _eigen(rows: Floats) -> tuple[Floats, Floats]:
     """The eigenvalues [dim] and eigenvectors [dim, dim] of the second moments of `rows` [n, dim]."""
     count, dim = rows.shape
@@ -67,19 +84,19 @@ def _shrunk(sums: NDArray[np.floating], count: float) -> Doubles:
     variances /= variances.mean()
     noise = min(len(variances) / count / max(float(variances.var()), 1e-12), 1.0)
     share = noise + (1 - noise) * FLOOR
-    return (1 - share) * variances + share
+    return np.asarray((1 - share) * variances + share)
 
 
 def _completed(axes: Floats) -> Floats:
     """`axes` [dim, k] and dim - k more, each a blend of many inputs: a random basis, turned to lie beside them."""
     dim, count = axes.shape
-    basis = random_basis(dim, 0)
+    basis = _random_basis(dim, 0)
     left, cosines, right = np.linalg.svd(basis[:, :count].T @ axes)
     pairs = (axes @ right.T + basis[:, :count] @ left) / (1 + cosines)
     return np.hstack([axes, basis[:, count:] - pairs @ (right @ axes.T @ basis[:, count:])])
 
 
-def random_basis(dim: int, seed: int) -> Floats:
+def _random_basis(dim: int, seed: int) -> Floats:
     """An orthogonal matrix [dim, dim] with no large entry."""
     if dim == padded(dim):
         return Butterflies(dim, seed).apply(np.eye(dim, dtype=np.float32))

@@ -124,7 +124,9 @@ class Codec(ABC):
 
         def encode_chunk(start: int, stop: int) -> None:
             chunk = contiguous(matrix[start:stop], np.float32)
-            self._encode(chunk, checked_lengths(chunk, self.metric, "vectors", start, self.min_length), codes[start:stop])
+            self._encode(
+                chunk, checked_lengths(chunk, self.metric, "vectors", start, self.min_length), codes[start:stop]
+            )
 
         run_split(encode_chunk, len(matrix), chunk_rows(self.dim))
         return codes

@@ -30,7 +30,7 @@ def best_range(sample: Floats, levels: int) -> tuple[Floats, Floats]:
         # A narrower range also pays for the tails that the trial rows are too few to show.
         errors[np.array(STRETCHES) < 1] += 1 / (len(trial) * GAUSSIAN_STEPS[levels] ** 2)
         errors[0] *= CLEAR_GAIN
-        step *= np.float32(STRETCHES)[errors.argmin(axis=0)]
+        step *= np.array(STRETCHES, np.float32)[errors.argmin(axis=0)]
     low, high = centre - np.float32(middle) * step, centre + np.float32(middle) * step
     if count >= 256 and levels > 3:  # bounded or one-sided data needs no levels far beyond its extremes
         ends = np.sort(sample_rows(sample, TRIAL_ROWS), axis=0)

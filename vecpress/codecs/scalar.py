@@ -123,7 +123,7 @@ class ScalarCodec(Codec):
             return np.stack([self.origin, np.full(self.dim, np.inf, np.float32)])
         if self.scale == "auto":
             return np.stack([self.origin - self.step / 2, self.origin + self.step / 2])
-        return np.repeat(np.float32(self.range)[:, None], self.dim, axis=1)
+        return np.repeat(np.array(self.range, np.float32)[:, None], self.dim, axis=1)
 
     def _encode(self, vectors: Floats, lengths: Floats, codes: Bytes) -> None:
         factors = 1 / lengths if self.metric == "cosine" else np.ones_like(lengths)
@@ -215,12 +215,12 @@ class Binary(ScalarCodec):
     def _set_up(self) -> None:
         super()._set_up()
         if not self.state:
-            size = np.float32(1 / math.sqrt(self.dim) if self.metric == "cosine" else 1)
+            # Signs say nothing of length, so rows are taken to be unit vectors. Such a vector and its signs have a
+            # mean cosine of 1 / gain.
+            halves = math.lgamma((self.dim + 1) / 2) - math.lgamma(self.dim / 2)
+            self.gain = math.sqrt(math.pi / self.dim) * math.exp(halves)
+            size = np.float32((self.gain if self.metric == "dot" else 1) / math.sqrt(self.dim))
             self.low, self.step = np.full(self.dim, -size), np.full(self.dim, 2 * size)
-            # The mean cosine between a random direction and its signs.
-            self.gain = math.sqrt(math.pi / self.dim) * math.exp(
-                math.lgamma((self.dim + 1) / 2) - math.lgamma(self.dim / 2)
-            )
 
     @property
     def is_ready(self) -> bool:

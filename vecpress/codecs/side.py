@@ -1,52 +1,33 @@
-"""Side data: a few numbers a vector, each rounded finely near its usual value and coarsely far from it."""
+"""Side data: a number in one or two bytes of a code, rounded finely near its usual value and coarsely far from it."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vecpress.arrays import Bytes, Ints
+from vecpress.arrays import Bytes
 
 Doubles = NDArray[np.float64]
 
 
 class Field:
-    """A number from `low` to `high`, in `bits` bits that are evenly spaced in asinh((value - usual) / spread)."""
+    """`size` little-endian bytes from `column`. Its levels are evenly spaced in asinh((value - usual) / spread)."""
 
-    def __init__(self, bits: int, low: float, high: float, usual: float, spread: float) -> None:
-        self.bits, self._usual, self._spread = bits, usual, spread
-        self._first = math.asinh((low - usual) / spread)
-        self._step = (math.asinh((high - usual) / spread) - self._first) / (2**bits - 1)
+    def __init__(self, column: int, size: int, ends: tuple[float, float], usual: float, spread: float) -> None:
+        self._columns, self._dtype = slice(column, column + size), f"<u{size}"
+        self._usual, self._spread, self._top = usual, spread, 256**size - 1
+        self._first, last = (math.asinh((end - usual) / spread) for end in ends)
+        self._step = (last - self._first) / self._top
         self.finest_step = self._step * spread
 
-    def level(self, values: Doubles) -> Ints:
+    def values(self) -> Doubles:
+        """The value of every level."""
+        return np.asarray(self._usual + self._spread * np.sinh(self._first + self._step * np.arange(self._top + 1)))
+
+    def levels(self, codes: Bytes) -> NDArray[np.unsignedinteger]:
+        """The levels [n] in `codes` [n, code_size], as a view."""
+        return codes[:, self._columns].view(self._dtype)[:, 0]
+
+    def write(self, codes: Bytes, values: Doubles) -> None:
         levels = np.rint((np.arcsinh((values - self._usual) / self._spread) - self._first) / self._step)
-        return np.asarray(np.minimum(np.maximum(levels, 0), 2**self.bits - 1), np.int64)
-
-    def value(self, levels: NDArray[np.integer]) -> Doubles:
-        return np.asarray(self._usual + self._spread * np.sinh(self._first + self._step * levels))
-
-
-class SideData:
-    """Named fields packed into a little-endian integer at the end of a code, the first in the lowest bits."""
-
-    def __init__(self, fields: Mapping[str, Field]) -> None:
-        self._fields = fields
-        self._size = sum(field.bits for field in fields.values()) // 8
-
-    def write(self, codes: Bytes, numbers: Mapping[str, Doubles]) -> None:
-        """Store each field's `numbers` [n] in `codes` [n, code_size]."""
-        words, shift = np.zeros(len(codes), "<i8"), 0
-        for name, field in self._fields.items():
-            words |= field.level(numbers[name]) << shift
-            shift += field.bits
-        codes[:, codes.shape[1] - self._size :] = words[:, None].view(np.uint8)[:, : self._size]
-
-    def read(self, codes: Bytes) -> dict[str, Doubles]:
-        words = np.ascontiguousarray(codes[:, -8:]).view("<u8")[:, 0] >> min(8 * (8 - self._size), 63)
-        numbers = {}
-        for name, field in self._fields.items():
-            numbers[name] = field.value(words & (1 << field.bits) - 1)
-            words >>= field.bits
-        return numbers
+        self.levels(codes)[:] = np.minimum(np.maximum(levels, 0), self._top)

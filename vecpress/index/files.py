@@ -7,7 +7,7 @@ import numpy as np
 
 from vecpress.arrays import checked_int
 from vecpress.blobs import Arrays, Header, checked_array
-from vecpress.codecs import load_codec
+from vecpress.codecs import Codec
 from vecpress.index.partitions import Centroids
 from vecpress.index.segment import Segment, packed
 from vecpress.index.state import State
@@ -26,15 +26,19 @@ def to_parts(state: State) -> tuple[Header, Arrays]:
         arrays["order"] = state.main.order
     if state.lists and state.shortcuts:
         centroids = Centroids.of(state.lists, True)
-        header["lists"] = {**state.shortcuts._asdict(), "trained_rows": state.trained_rows, "added_rows": state.added_rows}
+        header["lists"] = {
+            **state.shortcuts._asdict(),
+            "trained_rows": state.trained_rows,
+            "added_rows": state.added_rows,
+        }
         arrays |= {"starts": state.lists.starts, "centre": centroids.centre}
         arrays |= {"centroids": centroids.entries, "centroid_terms": centroids.terms}
     return header, arrays
 
 
-def from_parts(header: Header, arrays: Arrays) -> State:
+def from_parts(header: Header, arrays: Arrays, codec: Codec) -> State:
     """Raises the errors that `blobs.malformed` reports."""
-    state = State.empty(load_codec(arrays["codec"].tobytes()))
+    state = State.empty(codec)
     columns, order = state.main.columns, None
     if state.heads:
         order = checked_array(arrays, "order", np.uint32, columns)

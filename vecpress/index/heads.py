@@ -10,6 +10,8 @@ from vecpress.kernels.blocks import Order
 from vecpress.kernels.planes import GROUP, TERNARY_DIGITS
 from vecpress.kernels.scan import BINARY_PATTERNS, TERNARY_PATTERNS, Head
 
+Kind = tuple[int, bool, float, float]  # of a group: its depth, whether a plane is implied, its bend and its spread
+
 
 class Heads:
     """The heads of a linear form whose rows have `columns` bytes."""
@@ -26,11 +28,9 @@ class Heads:
         self.planes = len(self._groups)
         # A plane matters by the variance that it adds, and by the queries', which is like the group's.
         variances = np.square(grid.stretch, dtype=np.float64).reshape(-1, GROUP).sum(axis=1)
-        gains = [
-            variance**2 * sum(self._estimate(kind, 0)[1:]) * np.diff([self._estimate(kind, read)[1] for read in range(kind[0] + 1)])
-            for variance, kind in zip(variances, self._kinds, strict=True)
-        ]
-        by_gain = np.argsort(-np.concatenate([np.minimum.accumulate(gain) for gain in gains]), kind="stable")
+        by_kind = {kind: self._gains(kind) for kind in set(self._kinds)}
+        gains = np.concatenate([by_kind[kind] for kind in self._kinds]) * variances[self._groups] ** 2
+        by_gain = np.argsort(-gains, kind="stable")
         self.order: Order = np.concatenate([by_gain, np.arange(self.planes, columns)]).astype(np.uint32)
 
     def check_order(self, order: Order) -> None:
@@ -46,11 +46,19 @@ class Heads:
         groups = self._groups[planes]
         read = np.bincount(groups, minlength=len(self._kinds))
         estimates = [self._estimate(kind, int(count)) for kind, count in zip(self._kinds, read, strict=True)]
-        factors = [estimates[group][0][place] for group, place in zip(groups, planes - self._firsts[groups], strict=True)]
+        factors = [
+            estimates[group][0][place] for group, place in zip(groups, planes - self._firsts[groups], strict=True)
+        ]
         shares = np.array([estimate[1:] for estimate in estimates], np.float32).T.copy()
-        return Head(groups, np.float32(factors), shares, TERNARY_PATTERNS if self._ternary else BINARY_PATTERNS)
+        return Head(
+            groups, np.array(factors, np.float32), shares, TERNARY_PATTERNS if self._ternary else BINARY_PATTERNS
+        )
 
-    def _estimate(self, kind: tuple[int, bool, float, float], read: int) -> tuple[NDArray[np.float64], float, float]:
+    def _gains(self, kind: Kind) -> NDArray[np.float64]:
+        held = [self._estimate(kind, read)[1] for read in range(kind[0] + 1)]
+        return np.asarray(np.minimum.accumulate(np.diff(held)) * self._estimate(kind, 0)[2])
+
+    def _estimate(self, kind: Kind, read: int) -> tuple[NDArray[np.float64], float, float]:
         if self._ternary:
             return np.ones(read), 0.54 * read, 0.54 * (1 - read)  # the share of a Gaussian at the outer levels
         return _linear_estimate(*kind, read)

@@ -59,7 +59,9 @@ class Centroids:
         terms[RADIUS] = np.sqrt(np.maximum(variances, 0) * min(SPREADS**2 / means.shape[1], 1))
         terms[BIAS] = -(np.vecdot(means, means) + (offsets * self.offsets_count) ** 2) / 2
         entries = (np.rint(means / terms[SCALE, :, None]) + ZERO_POINT).astype(np.int8)
-        return Centroids(np.vstack([self.entries, entries]), np.hstack([self.terms, terms]), self.centre, self.offsets_count)
+        return Centroids(
+            np.vstack([self.entries, entries]), np.hstack([self.terms, terms]), self.centre, self.offsets_count
+        )
 
     def centred(self, points: Points) -> Points:
         coordinates, offsets = points
@@ -99,7 +101,9 @@ class _Tally:
         return means, offsets, energies - np.vecdot(means, means), squares - offsets**2
 
 
-def partition(read: Reader, rows: int, new_lists: int, fixed: Centroids | None, offsets_count: bool) -> tuple[Centroids, Ints]:
+def partition(
+    read: Reader, rows: int, new_lists: int, fixed: Centroids | None, offsets_count: bool
+) -> tuple[Centroids, Ints]:
     """Centroids for rows 0 to `rows`, and each row's list.
 
     Up to `new_lists` centroids compete with the `fixed` ones, so that rows on a new topic get lists of their own.
@@ -127,6 +131,8 @@ def partition(read: Reader, rows: int, new_lists: int, fixed: Centroids | None, 
         means, mean_offsets = means[old:], mean_offsets[old:]
 
     base = fixed
-    tally = _Tally(base.grown(means, mean_offsets, none, none), lambda *ends: base.centred(read(np.arange(*ends))), rows)
+    tally = _Tally(
+        base.grown(means, mean_offsets, none, none), lambda *ends: base.centred(read(np.arange(*ends))), rows
+    )
     kept = (tally.sizes > 0) | (np.arange(old + new_lists) < old)
     return base.grown(*tally.moments(old + np.flatnonzero(kept[old:]))), (kept.cumsum() - 1)[tally.nearest]

@@ -8,16 +8,16 @@ import numpy as np
 from vecpress.arrays import Floats, Ints
 from vecpress.codecs.form import QueryTerms
 from vecpress.index.segment import Bits, Segment
-from vecpress.kernels.blocks import BLOCK, SPAN, TILE_BYTES
 from vecpress.kernels.jit import entry_point
 from vecpress.kernels.lists import Lists
-from vecpress.kernels.matrix import aligned_zeros
 from vecpress.kernels.plan import BATCH, Plan, Scratch, new_scratch
 from vecpress.kernels.search import search
 from vecpress.threads import run_split, thread_count
 
 SHARED_BYTES = 3 << 20  # a scan is worth waking another thread for from this size
-NO_LISTS = Lists(np.zeros(1, np.int64), np.empty((0, 0, 0), np.int8), np.empty((5, 0), np.float32), np.empty(0, np.float32))
+NO_LISTS = Lists(
+    np.zeros(1, np.int64), np.empty((0, 0, 0), np.int8), np.empty((5, 0), np.float32), np.empty(0, np.float32)
+)
 
 
 class Scanner:
@@ -28,7 +28,9 @@ class Scanner:
         self._local = threading.local()
         self._search_one: Callable[..., None] | None = None
 
-    def search(self, terms: QueryTerms, segment: Segment, chosen: Bits, resume: bool, scores: Floats, ids: Ints) -> None:
+    def search(
+        self, terms: QueryTerms, segment: Segment, chosen: Bits, resume: bool, scores: Floats, ids: Ints
+    ) -> None:
         """Fill `scores` and `ids` [n_queries, k] from the `chosen` rows, or with `resume` improve on them."""
         count = len(scores)
         worth = int(2 * count * segment.count * self._bytes_a_row / SHARED_BYTES)

@@ -11,7 +11,7 @@ from vecpress.kernels.blocks import BLOCK, TILE_BYTES, Order, Rows, read_rows, w
 from vecpress.kernels.matrix import aligned_zeros
 
 Bits = NDArray[np.uint16]  # [blocks], a bit for each slot
-UNSORTED_ROWS = 2048  # the newest rows are searched for an id one by one, until there are this many
+SORT_COST = 100  # of a row, in comparisons
 CHUNK_BYTES = 1 << 20
 
 
@@ -32,7 +32,8 @@ class Segment:
         self.ids, self.alive = arrays["ids"], arrays["alive"]
         self.rows = Rows(arrays["data"], arrays["terms"], self.ids.view(np.uint32), self.alive)
         self.live = int(np.bitwise_count(self.alive).sum())
-        self._by_id = np.empty(0, np.int64)  # the first slots, sorted by id; made when an id is first looked up
+        self._by_id = np.empty(0, np.int64)  # the first slots, sorted by id
+        self._compared = 0
 
     @staticmethod
     def layout(columns: int, blocked: bool, blocks: int, wide_ids: bool) -> dict[str, tuple[type, tuple[int, ...]]]:
@@ -106,15 +107,20 @@ class Segment:
 
     def find(self, ids: Ints) -> Ints:
         """The live slots that hold any of the distinct `ids`."""
-        if self.count - len(self._by_id) > UNSORTED_ROWS + len(self._by_id) // 64:
-            self._by_id = np.argsort(self.ids[: self.count], kind="stable")
-        by_id = self._by_id
         wanted = ids if self.wide_ids else ids[ids >> 32 == 0].astype(np.uint32)
-        firsts, ends = (self.ids[: len(by_id)].searchsorted(wanted, side, by_id) for side in ("left", "right"))
-        counts = ends - firsts
-        older = by_id[np.repeat(ends - counts.cumsum(), counts) + np.arange(counts.sum())]
-        newer = len(by_id) + np.flatnonzero(np.isin(self.ids[len(by_id) : self.count], wanted))
-        slots = np.concatenate([older, newer])
+        if not len(wanted) or not self.count:
+            return np.empty(0, np.int64)
+        # Unsorted rows are compared one by one, until that has cost as much as sorting all.
+        self._compared += (self.count - len(self._by_id)) * (1 if len(wanted) == 1 else SORT_COST // 4)
+        if self._compared > SORT_COST * self.count:
+            self._by_id, self._compared = np.argsort(self.ids[: self.count]), 0
+        by_id = self._by_id
+        newer = self.ids[len(by_id) : self.count]
+        slots = len(by_id) + (newer == wanted[0] if len(wanted) == 1 else np.isin(newer, wanted)).nonzero()[0]
+        if len(by_id):
+            firsts, ends = (self.ids[: len(by_id)].searchsorted(wanted, side, by_id) for side in ("left", "right"))
+            counts = ends - firsts
+            slots = np.concatenate([by_id[(ends - counts.cumsum()).repeat(counts) + np.arange(counts.sum())], slots])
         return np.asarray(slots[self.alive[slots >> 4] >> (slots & 15) & 1 == 1])
 
     def relabel(self, change: Callable[[Ints], Ints]) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 from vecpress.arrays import Ints
 from vecpress.index.segment import Bits, Segment, packed
 
-
 SPARSE = 32  # rows as few as one in so many are copied together, since they would leave most of each block unused
 
 

@@ -41,7 +41,8 @@ class State:
         form = codec.linear_form
         columns = form.to_planes(np.zeros((1, codec.code_size), np.uint8)).shape[1] if form else codec.code_size
         heads = Heads(form, columns) if form else None
-        return cls(codec, heads, *(Segment.empty(columns, heads.order if heads else None) for _ in range(2)))
+        order = heads.order if heads else None
+        return cls(codec, heads, Segment.empty(columns, order), Segment.empty(columns, order))
 
     @cached_property
     def segments(self) -> tuple[Segment, Segment]:
@@ -66,7 +67,8 @@ class State:
     def make_scanner(self, shortcuts: Shortcuts) -> Scanner:
         """A scanner for the main segment, or for any segment if `shortcuts` has no ratio."""
         form, order = self.codec.linear_form, self.main.order
-        assert self.heads and form and order is not None
+        if self.heads is None or form is None or order is None:
+            raise TypeError(f"{self.codec} has no linear form")
         lists = self.lists if shortcuts.ratio and self.lists else NO_LISTS
         seeds = math.ceil(math.sqrt(len(lists.starts) - 1) / 3)
         head = self.heads.first(shortcuts.columns, order)

@@ -9,7 +9,7 @@ import numpy as np
 from vecpress.arrays import Floats, Ints, sample_rows
 from vecpress.codecs.form import QueryTerms
 from vecpress.index.scanner import Scanner
-from vecpress.index.segment import Bits, Segment, packed
+from vecpress.index.segment import Segment
 from vecpress.kernels.blocks import BLOCK, SPAN
 from vecpress.kernels.lists import Lists, list_promises, list_scratch
 from vecpress.kernels.plan import BATCH, RESCORED, SCANNED
@@ -21,7 +21,7 @@ TOP = 10
 LIST_LOSS, HEAD_LOSS = 0.55, 0.2
 THINNING = 8  # a second trial, among one row in so many, stands for filters and for a large k
 MAX_RATIO = 0.9
-MARGINS = (1.5, 1.8, 2.2, 2.7, 3.4)
+MARGINS = (1.9, 2.3, 2.8, 3.5)
 FULL_MARGIN = 5.0
 # Rescoring a row costs as much as scanning this many rows of the same columns, mostly in cache misses.
 RESCORE_COST = 70

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from vecpress import blobs
 from vecpress.arrays import Bytes, Floats, Ints, as_matrix, checked_k, checked_lengths, contiguous
-from vecpress.codecs import Codec
+from vecpress.codecs import Codec, load_codec
 from vecpress.codecs.base import chunk_rows
 from vecpress.errors import InputError
 from vecpress.index import files, upkeep
@@ -35,11 +35,16 @@ class VectorIndex:
         codec.check_ready()
         self.codec, self.recall = codec, checked_recall(recall)
         self._state = State.empty(codec)
-        self._writing = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
         self._is_due = False
 
     def __len__(self) -> int:
         return sum(segment.live for segment in self._state.segments)
+
+    @property
+    def _writing(self) -> "threading.RLock":
+        """One for each process: a forked child may inherit the parent's while another thread holds it."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     @property
     def nbytes(self) -> int:
@@ -47,7 +52,7 @@ class VectorIndex:
         state = self._state
         return sum(part.nbytes for part in (*state.segments, *(state.lists or ())))
 
-    def add(self, ids: ArrayLike, codes: ArrayLike, vectors: ArrayLike | None = None) -> None:
+    def add(self, ids: ArrayLike, codes: ArrayLike) -> None:
         """Add `codes` [n, code_size] under `ids` [n], of which none is -1. An id may be used more than once."""
         new_ids, new_codes = as_ids(ids), self.codec.checked_codes(codes)
         if len(new_ids) != len(new_codes):
@@ -141,9 +146,10 @@ class VectorIndex:
         return {**header, "recall": self.recall}, arrays
 
     @classmethod
-    def from_parts(cls, header: blobs.Header, arrays: blobs.Arrays) -> Self:
+    def from_parts(cls, header: blobs.Header, arrays: blobs.Arrays, codec: Codec | None = None) -> Self:
+        """The index that `to_parts` gave. With its `codec` at hand, the array "codec" may be left out."""
         with blobs.malformed("index"):
-            state = files.from_parts(header, arrays)
+            state = files.from_parts(header, arrays, codec or load_codec(arrays["codec"].tobytes()))
             index = cls(state.codec, header["recall"])
         index._state = state
         return index

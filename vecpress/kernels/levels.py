@@ -12,7 +12,7 @@ ROWS = 16  # Clark Hash sums in a fixed order, so its lanes are rows
 
 @inlined
 def _pack(levels: Bytes, bits: int, code: Bytes) -> None:
-    """Pack `levels`, which is padded with zeros to a multiple of 64 and 8 more, into `code`. `levels` is overwritten."""
+    """Pack `levels`, which is from `level_scratch` and ends in zeros, into `code`. `levels` is overwritten."""
     if bits == 4:
         for start in range(0, len(levels) - 8, 64):
             pairs = reinterpret(load(levels, start, 64), np.uint16)

@@ -74,7 +74,7 @@ def to_promise(weights: Floats, pull: float, lists: Lists, products: Floats) -> 
         store(products, start, multiply_add(scores, np.float32(1) / length, load(lists.terms[RADIUS], start, LANES)))
     for padding in range(len(lists.starts) - 1, len(products)):
         products[padding] = -np.inf
-    return total(mean) + pull * lists.centre[len(weights)], length
+    return total(mean) + pull * lists.centre[len(weights)], float(length)
 
 
 @kernel
@@ -99,7 +99,11 @@ def nearest_lists(
             closeness = products[row]
             for start in range(0, len(closeness), LANES):
                 biased = load(closeness, start, LANES) + load(lists.terms[BIAS], start, LANES)
-                store(closeness, start, multiply_add(load(lists.terms[OFFSET], start, LANES), offsets[first + row], biased))
+                store(
+                    closeness,
+                    start,
+                    multiply_add(load(lists.terms[OFFSET], start, LANES), offsets[first + row], biased),
+                )
             nearest[first + row] = best_index(closeness, len(closeness))
 
 

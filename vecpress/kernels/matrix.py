@@ -22,11 +22,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64, np.uint8)
     start = -buffer.ctypes.data % 64
-    return buffer[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, buffer, start)
 
 
 def as_tiles(columns: NDArray[Any]) -> NDArray[Any]:
-    """`columns` [width, padded dim] of bytes or int16, laid out for `multiply_tiles`: [tiles, words, one word of each]."""
+    """`columns` [width, padded dim] of bytes or int16, for `multiply_tiles`: [tiles, words, a word of each]."""
     words = np.pad(np.ascontiguousarray(columns).view(np.int32), ((0, -len(columns) % TILE), (0, 0)))
     tiles = aligned_zeros((len(words) // TILE, words.shape[1], TILE), np.int32)
     tiles[:] = words.reshape(-1, TILE, words.shape[1]).transpose(0, 2, 1)
@@ -84,7 +84,7 @@ def _apply(vectors: Floats, tiles: Any, scales: Floats, words: Any, sums: Any, p
 
 @step
 def multiply_tiles(words: NDArray[np.int32], tiles: Any, sums: NDArray[np.int32]) -> None:
-    """`sums` [n, tiles * TILE] of the rows `words` [n, words], whose entries have the type of `tiles`, with each column."""
+    """`sums` [n, tiles * TILE] of each column with the rows `words` [n, words], whose entries are like `tiles`'."""
     zero = splat(np.int32(0), TILE)
     whole = len(words) // 4 * 4
     for index in range(len(tiles)):

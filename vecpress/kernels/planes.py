@@ -21,15 +21,13 @@ NO_PARITY = np.zeros((0, 256), np.uint16)
 
 
 class Grid(NamedTuple):
-    """What planes mean. A level s, counted from the middle of its range, is the coordinate stretch * s / (1 - bend * s²)."""
+    """What planes mean: a level s, counted from the middle of its range, stands for stretch * s / (1 - bend * s²)."""
 
     depths: Bytes  # [groups], the number of planes
     bends: Floats  # [groups]
     stretch: Floats  # [groups * 8]; zero for padding
     digits: Floats  # [256, 8], the digits of a plane, counted from their middle
-    parity: NDArray[
-        np.uint16
-    ]  # [2, 256] if a trellis implies one more plane (see `trellis.parity_tables`), else [0, 256]
+    parity: NDArray[np.uint16]  # [2, 256] from `parity_tables` if a trellis implies one more plane, else [0, 256]
 
 
 def coordinates(planes: Bytes, grid: Grid) -> Floats:
@@ -49,7 +47,7 @@ def decode_group(row: Bytes, column: int, state: int, group: int, grid: Grid) ->
     if len(grid.parity):
         entry = np.int64(grid.parity[0, np.uint8(state)] ^ grid.parity[1, row[np.uint64(end - 1)]])
         levels = multiply_add(levels, 2, load(grid.digits, (entry >> 8) * GROUP, GROUP))
-        return levels / (levels * levels * -grid.bends[group] + 1), entry
+        return levels / (levels * levels * -grid.bends[group] + 1), int(entry)
     return levels, state
 
 

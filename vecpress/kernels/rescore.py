@@ -5,7 +5,20 @@ import numpy as np
 from vecpress.arrays import Floats, Ints
 from vecpress.kernels.blocks import BLOCK, Rows, prefetch_row, read_row
 from vecpress.kernels.jit import inlined, step
-from vecpress.kernels.plan import BAR, CONSTANT, FLOOR, HELD, LENGTH, MEAN, PENDING, PULL, RESCORED, SLACK, Plan, Scratch
+from vecpress.kernels.plan import (
+    BAR,
+    CONSTANT,
+    FLOOR,
+    HELD,
+    LENGTH,
+    MEAN,
+    PENDING,
+    PULL,
+    RESCORED,
+    SLACK,
+    Plan,
+    Scratch,
+)
 from vecpress.kernels.planes import GROUP, decode_group
 from vecpress.kernels.simd import load, multiply_add, splat, store, total
 from vecpress.kernels.top import LANES, NOTHING, best_index, offer
@@ -38,7 +51,7 @@ def _rescore(rows: Rows, plan: Plan, scratch: Scratch, query: int, slot: int, sc
 
 @step
 def settle(rows: Rows, plan: Plan, scratch: Scratch, query: int, scores: Floats, ids: Ints, finish: bool) -> None:
-    """Rescore held candidates, best first. Unless told to `finish`, hold on to those that only their margin keeps in."""
+    """Rescore held candidates, best first. Unless told to `finish`, keep holding those that need their margin."""
     bounds, slots, numbers = scratch.bounds[query], scratch.slots[query], scratch.numbers[query]
     held, margin = scratch.counts[query, HELD], scratch.scales[query, -1]
     store(bounds, held, splat(NOTHING, LANES))

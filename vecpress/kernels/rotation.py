@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from vecpress.arrays import Floats
 from vecpress.kernels.jit import kernel
-from vecpress.kernels.simd import interleave, load, store
+from vecpress.kernels.simd import deinterleave, interleave, load, lower, store, upper
 
 
 def split_mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -15,7 +15,7 @@ def split_mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     mixed = values + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return mixed ^ (mixed >> np.uint64(31))
+    return np.asarray(mixed ^ (mixed >> np.uint64(31)), np.uint64)
 
 
 class Butterflies:
@@ -24,7 +24,7 @@ class Butterflies:
     def __init__(self, dim: int, seed: int) -> None:
         """`dim` is a multiple of 16."""
         passes = 2 * math.ceil(math.log2(dim))  # each input reaches each output twice over
-        draws = split_mix(split_mix(np.array([seed], np.uint64)) + np.arange(passes * dim, dtype=np.uint64))
+        draws = split_mix(np.arange(passes * dim, dtype=np.uint64) + split_mix(np.array([seed], np.uint64))[0])
         self._signs = np.where(draws >> np.uint64(63), -1, 1).astype(np.float32).reshape(passes, dim)
         self._signs *= np.float32(math.sqrt(0.5))
 
@@ -58,8 +58,9 @@ def _rotate_back(vectors: Floats, signs: Floats, scratch: Floats) -> None:
     for row in range(len(vectors)):
         source, target = vectors[row], scratch
         for index in range(len(signs) - 1, -1, -1):
-            for pair in range(half):
-                target[pair] = (source[2 * pair] + source[2 * pair + 1]) * signs[index, pair]
-            for pair in range(half):
-                target[half + pair] = (source[2 * pair] - source[2 * pair + 1]) * signs[index, half + pair]
+            for start in range(0, half, 8):
+                pairs = deinterleave(load(source, 2 * start, 16))
+                sums, differences = lower(pairs), upper(pairs)
+                store(target, start, (sums + differences) * load(signs[index], start, 8))
+                store(target, half + start, (sums - differences) * load(signs[index], half + start, 8))
             source, target = target, source

@@ -26,7 +26,7 @@ class Anchor:
         self.vector[: len(mean)] = mean if metric == "l2" or not length else mean.astype(np.float64) / length
 
     def split(self, vectors: Floats) -> tuple[Floats, Floats, Floats]:
-        """For `vectors` [n, dim]: the rest [n, padded dim], the component split off [n], the rest's squared length [n]."""
+        """The rests [n, padded dim] of `vectors` [n, dim], the components split off [n], and the rests' energy [n]."""
         count = len(vectors)
         rest = np.empty((count, len(self.vector)), np.float32)
         along, energy = np.empty(count, np.float32), np.empty(count, np.float32)

@@ -72,7 +72,7 @@ def make_tables(
                     half = largest(table * factor)
                     store(exact, (kind * SPAN + column) * 16, multiply_add(table, factor, half))
                     reach += half
-            widest, start = max(widest, reach), start - reach
+            widest, start = max(widest, reach), start - np.float64(reach)
         scale = scales[span] = widest * np.float32(2 / (255 - 4 * kinds))
         for index in range(kinds * SPAN):
             entries = multiply_add(load(exact, index * 16, 16), np.float32(1) / scale, DITHER[index])

@@ -12,7 +12,24 @@ from vecpress.kernels.blocks import BLOCK, LINE, TILE_BYTES, Rows, tile_at
 from vecpress.kernels.jit import inlined, kernel, step
 from vecpress.kernels.lists import centroid_products, to_promise
 from vecpress.kernels.plan import (
-    BAR, BATCH, CONSTANT, FLOOR, HELD, LENGTH, LIST, MEAN, PENDING, PULL, QUERIES, RESCORED, SCANNED, SLACK, START, STOP, Plan, Scratch
+    BAR,
+    BATCH,
+    CONSTANT,
+    FLOOR,
+    HELD,
+    LENGTH,
+    LIST,
+    MEAN,
+    PENDING,
+    PULL,
+    QUERIES,
+    RESCORED,
+    SCANNED,
+    SLACK,
+    START,
+    STOP,
+    Plan,
+    Scratch,
 )
 from vecpress.kernels.rescore import settle
 from vecpress.kernels.scan import make_tables, sum_tile
@@ -42,7 +59,7 @@ def _bounds(rows: Rows, columns: int, tables: Bytes, scales: Floats, pull: float
 
 @step
 def _visit(rows: Rows, chosen: Bits, plan: Plan, scratch: Scratch, visits: Ints, scores: Floats, ids: Ints) -> None:
-    """Scan each run of slots for the queries that still want it, which hold the rows whose bound reaches their floor."""
+    """Scan each run of slots for the queries that still want it. They hold the rows that reach their floor."""
     for place in range(len(visits)):
         start, stop, queries = visits[place, START], visits[place, STOP], visits[place, QUERIES]
         first, last = start >> 4, (stop - 1) >> 4
@@ -113,7 +130,15 @@ def search(
         numbers, counts, promises = scratch.numbers[query], scratch.counts[query], scratch.promises[query]
         for position in range(len(stretch)):
             scratch.stretched[query, position] = weights[query, position] * stretch[position]
-        make_tables(weights[query], scratch.stretched[query], plan.head, plan.margin, scratch.floats, scratch.tables[query], scratch.scales[query])
+        make_tables(
+            weights[query],
+            scratch.stretched[query],
+            plan.head,
+            plan.margin,
+            scratch.floats,
+            scratch.tables[query],
+            scratch.scales[query],
+        )
         open_heap(scores[query], ids[query], resume)
         counts[HELD] = counts[SCANNED] = counts[RESCORED] = 0
         numbers[PULL], numbers[CONSTANT], numbers[SLACK] = pulls[query], constants[query], 0
@@ -140,7 +165,9 @@ def search(
             if scratch.wanted[index]:
                 _plan_visit(visits[planned], starts[index], starts[index + 1], scratch.wanted[index], index)
                 planned, scratch.wanted[index] = planned + 1, 0
-        _visit(rows, chosen, plan, scratch, visits[planned * part // parts : planned * (part + 1) // parts], scores, ids)
+        _visit(
+            rows, chosen, plan, scratch, visits[planned * part // parts : planned * (part + 1) // parts], scores, ids
+        )
     else:
         run, end = max(RUN_BYTES // len(plan.head.groups) // BLOCK, 4) * BLOCK, len(rows.alive) * BLOCK
         runs, everyone, planned = -(-end // run), -1 if count == BATCH else (1 << count) - 1, 0

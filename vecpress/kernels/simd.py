@@ -162,9 +162,10 @@ def interleave(context: Any, builder: Any, signature: Any, even: Any, odd: Any) 
     return pick(builder, even, odd, [lane // 2 + lane % 2 * count for lane in range(2 * count)])
 
 
-@primitive(lambda mask, chosen, other: chosen)
-def where(context: Any, builder: Any, signature: Any, mask: Any, chosen: Any, other: Any) -> Any:
-    return builder.select(mask, chosen, _spread(context, builder, other, signature.args[2], signature.return_type))
+@primitive(lambda vector: vector)
+def deinterleave(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    """The even lanes, then the odd ones."""
+    return pick(builder, vector, vector, [*range(0, vector.type.count, 2), *range(1, vector.type.count, 2)])
 
 
 @primitive(lambda mask: types.int64)

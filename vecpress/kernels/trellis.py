@@ -35,7 +35,7 @@ STATES = 256
 # Path costs are int16. They differ by at most 8 branches, and are brought back to zero after every 8 more.
 MAX_COST = 1800
 UNREACHED = 8 * MAX_COST + 1
-BRANCH_COST = 100  # of an error of one level, in a typical coordinate
+BRANCH_COST = 48  # of an error of one level, in a typical coordinate
 
 
 def subset_labels(polynomials: tuple[int, int]) -> Bytes:
@@ -45,7 +45,7 @@ def subset_labels(polynomials: tuple[int, int]) -> Bytes:
 
 
 def parity_tables(labels: Bytes) -> NDArray[np.uint16]:
-    """A table by state and one by lowest stored plane [2, 256]. Their XOR is the implied plane << 8 | the next state."""
+    """Tables [2, 256] by state and by lowest stored plane. Their XOR is the implied plane << 8 | the next state."""
     states, planes = np.zeros((2, 2, STATES), np.int64)
     states[0] = planes[1] = np.arange(STATES)
     implied = np.zeros_like(states)
@@ -60,7 +60,7 @@ class Viterbi:
     """Finds the planes on a grid whose coordinates lie nearest to given ones."""
 
     def __init__(self, grid: Grid, labels: Bytes, costs: Floats, spreads: Floats) -> None:
-        """`costs` [width] weigh the squared errors, in levels. Rows are scaled to match `spreads` [width], in levels."""
+        """`costs` [width] weigh the squared errors, and rows are scaled to `spreads` [width]. Both count in levels."""
         self._grid, self._labels = grid, labels
         self._shape = np.stack([1 / grid.stretch, costs, costs / (costs * spreads**2).sum()]).astype(np.float32)
         # The bytes of a step's four int16 costs that each of the first 128 states needs, for a new bit of 0 and of 1.
@@ -83,6 +83,12 @@ def _nearest(values: Lanes, places: Lanes, subset: int, middle: np.float32, bend
     centred = levels - middle
     errors = values - centred / (centred * centred * -bend + 1)
     return levels, errors * errors
+
+
+@inlined
+def _capped(costs: Lanes) -> Lanes:
+    """Ready to be cut to whole numbers. Large costs are squeezed, so that the better of two bad levels still wins."""
+    return minimum(minimum(costs + 0.5, costs * (1 / 16) + MAX_COST // 2), MAX_COST)
 
 
 @inlined
@@ -110,14 +116,9 @@ def _price_branches(row: Floats, depths: Bytes, bends: Floats, shape: Floats, co
         level3, error3 = _nearest(values, places, 3, middle, bend)
         least, weights = minimum(minimum(error0, error1), minimum(error2, error3)), load(shape[1], group * GROUP, GROUP)
         _store_by_subset(levels, group, level0, level1, level2, level3)
-        _store_by_subset(
-            costs,
-            group,
-            minimum((error0 - least) * weights + 0.5, MAX_COST),
-            minimum((error1 - least) * weights + 0.5, MAX_COST),
-            minimum((error2 - least) * weights + 0.5, MAX_COST),
-            minimum((error3 - least) * weights + 0.5, MAX_COST),
-        )
+        cost0, cost1 = _capped((error0 - least) * weights), _capped((error1 - least) * weights)
+        cost2, cost3 = _capped((error2 - least) * weights), _capped((error3 - least) * weights)
+        _store_by_subset(costs, group, cost0, cost1, cost2, cost3)
 
 
 @inlined

@@ -121,7 +121,9 @@ class CodecIndex:
         vectors[labels != -1] = self.reconstruct_batch(labels[labels != -1])
         return distances, labels, vectors
 
-    def range_search(self, x: ArrayLike, thresh: float, *, params: Any = None) -> tuple[NDArray[np.uint64], Floats, Ints]:
+    def range_search(
+        self, x: ArrayLike, thresh: float, *, params: Any = None
+    ) -> tuple[NDArray[np.uint64], Floats, Ints]:
         """All rows nearer than `thresh`, by a full scan. Query i has `D` and `I` from `lims[i]` to `lims[i + 1]`."""
         queries = as_vectors(x, self.d, self.codec.metric, name="queries")
         selection = None if params is None else self._selection(selectors.selector_of(params))
@@ -176,7 +178,7 @@ class CodecIndex:
 
     def reset(self) -> None:
         self._index: VectorIndex | None = None
-        self._labels = Labels()
+        self._labels: Labels = Labels()
         self._selections: dict[Hashable, Selection] = {}
 
     def check_compatible_for_merge(self, other: "CodecIndex") -> None:

@@ -155,7 +155,7 @@ class Journal:
                 raise
             raise MissingSnapshotError(f"the store is damaged: {path} is missing") from error
         if codec is not None and header.get("codec") == codec.fingerprint:
-            index = VectorIndex.from_parts(header, arrays | {"codec": np.frombuffer(codec.to_bytes(), np.uint8)})
+            index = VectorIndex.from_parts(header, arrays, codec)
             if len(index) == taken.vectors:
                 return index
         raise FormatError(f"the store is damaged: {path} does not belong to it")
