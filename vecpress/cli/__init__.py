@@ -60,9 +60,8 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         sys.exit(app(arguments or ["--help"], prog_name="vecpress", standalone_mode=False) or 0)
     except UsageError as error:
-        complain(
-            f"error: {error.format_message().rstrip('.')}. See '{error.ctx.command_path if error.ctx else 'vecpress'} --help'."
-        )
+        command = error.ctx.command_path if error.ctx else "vecpress"
+        complain(f"error: {error.format_message().rstrip('.')}. See '{command} --help'.")
     except (VecpressError, OSError) as error:
         complain(f"error: {error}")
     sys.exit(BAD_INPUT)
