@@ -270,13 +270,10 @@ class LocalAdapter(Adapter):
 
     def _select(self, where: Filter) -> Selection | None:
         with self._reading() as connection:
-            index, totals = self._journal.index, self._journal.totals
+            index, next_row = self._journal.index, self._journal.totals.next_row
             if index is None:
                 return None
-            rows = self._passing(connection, where)
-            selection = index.select(rows)
-            self._selections.put(where, totals.next_row, selection, len(rows), totals.records)
-            return selection
+            return self._selections.make(where, next_row, index, self._passing(connection, where))
 
     def _rows(self, stored: list[table.Stored]) -> Rows:
         sealed = {row: refine for row, _, refine in stored if refine is not None}
