@@ -14,14 +14,14 @@ from tests.migration.samples import read, unit_vectors
 from vecpress.errors import VecpressError
 from vecpress.migration import survey
 
-survey.BATCH_ROWS = 100
+survey.BATCH_ROWS = 250
 
 
 def warm_up():
     """Load the libraries and the kernels, so that a child spends its life on migrating."""
     for name in ("qdrant.adapter", "qdrant.edge", "chroma.adapter", "chroma.connect", "files.parquet", "faiss.native"):
         import_module(f"vecpress.adapters.{name}")
-    for name in ("chromadb.api.rust", "pandas"):  # Chroma and Arrow import them on first use
+    for name in ("chromadb.api.rust", "chromadb.telemetry.product.posthog", "pandas"):  # Chroma and Arrow import them on first use
         with suppress(ImportError):
             import_module(name)
     with tempfile.TemporaryDirectory() as folder:

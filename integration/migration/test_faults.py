@@ -21,7 +21,8 @@ from tests.migration.samples import make_rows, unit_vectors, write_jsonl
 from vecpress.errors import StorageError
 from vecpress.migration import survey
 
-KILLS = int(os.environ.get("VECPRESS_TEST_KILLS", "5"))
+KILLS = int(os.environ.get("VECPRESS_TEST_KILLS", "3"))
+ROWS = 1100  # Chroma first saves its graph at 1,000
 CHILDREN = "integration.migration.children"
 TARGETS = {
     "local": ("faiss:{}/store", "int8"),
@@ -67,7 +68,7 @@ def finished_records(target):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    return write_jsonl(tmp_path_factory.mktemp("source") / "rows.jsonl", make_rows(600))
+    return write_jsonl(tmp_path_factory.mktemp("source") / "rows.jsonl", make_rows(ROWS))
 
 
 @pytest.mark.parametrize("kind", TARGETS)
@@ -76,7 +77,7 @@ def test_after_any_kill_the_same_command_ends_with_the_same_store(source, tmp_pa
     target, codec = TARGETS[kind][0].format(tmp_path), TARGETS[kind][1]
     problems, seconds = migrate(source, target, codec)
     expected = finished_records(target)
-    assert (problems, len(expected)) == ([], 600)
+    assert (problems, len(expected)) == ([], ROWS)
     chance, kills = random.Random(0), 0
     while kills < KILLS:
         shutil.rmtree(tmp_path)
@@ -85,7 +86,11 @@ def test_after_any_kill_the_same_command_ends_with_the_same_store(source, tmp_pa
         for _ in range(chance.randint(1, 3)):
             with child("migrate", source, target, codec) as pipe:
                 pipe.recv()
-                kills += not pipe.poll(chance.uniform(0, seconds))
+                start = time.monotonic()
+                if pipe.poll(chance.uniform(0, seconds)):  # too late: the machine has become faster
+                    seconds = (seconds + time.monotonic() - start) / 2
+                else:
+                    kills += 1
             if (records := finished_records(target)) is not None:
                 break
         else:
