@@ -76,8 +76,9 @@ def test_the_page_is_self_contained_and_text_stays_text(advice):
     assert all(f"<td>{option.name}</td>" in page for option in advice.options)
 
 
-def test_a_tiny_source_with_parts_that_cannot_be_carried(tmp_path):
-    rows = [row | {"other": row["embedding"]} for row in make_rows(3)]
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_tiny_source_with_parts_that_cannot_be_carried(tmp_path, count):
+    rows = [row | {"other": row["embedding"]} for row in make_rows(count)]
     advice = vecpress.advise(write_jsonl(tmp_path / "rows.jsonl", rows))
     assert advice.ok
     assert "--leave-behind other" in advice.notes[-1]

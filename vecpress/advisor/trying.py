@@ -20,7 +20,7 @@ from vecpress.advisor.advice import Option
 from vecpress.arrays import Bytes, sample_rows
 from vecpress.codecs import Codec
 from vecpress.codecs.routes import Route, choose_route
-from vecpress.evaluation.trials import SEARCH_LOSS, Neighbourhoods, fitted, ladder
+from vecpress.evaluation.trials import SEARCH_LOSS, Neighbourhoods, each_fitted, ladder
 from vecpress.migration.sources import DATABASES
 from vecpress.migration.survey import Survey
 from vecpress.migration.targets import PLAIN
@@ -47,16 +47,15 @@ class Trials:
     def run(self) -> Iterator[Option]:
         specs = [*ladder(self._survey.dim), *BESIDE_THE_LADDER]
         with tempfile.TemporaryDirectory(prefix="vecpress-", ignore_cleanup_errors=True) as folder:
-            for done, spec in enumerate(specs):
+            for done, (spec, codec) in enumerate(each_fitted(specs, self._survey.sample, self._survey.metric)):
                 self._survey.progress("Trying codecs", done, len(specs))
                 if not (self._in_database and spec == "float16"):  # with its route, it is about as large as floats
-                    yield self._try(spec, Location(self._kind, Path(folder), name=f"trial-{done}"))
+                    yield self._try(spec, codec, Location(self._kind, Path(folder), name=f"trial-{done}"))
         self._survey.progress("Trying the store's own quantizers", 0, None)
         yield from {"faiss": self._faiss_options, "qdrant": self._qdrant_options}.get(self._kind, list)()
 
-    def _try(self, spec: str, place: Location) -> Option:
+    def _try(self, spec: str, codec: Codec, place: Location) -> Option:
         survey, plain = self._survey, self._in_database and spec == "float32"
-        codec = fitted(spec, survey.sample, survey.metric)
         codes = codec.encode(self._near.pool)
         description = Description(codec=codec, route=Route(codec) if plain else self._route_for(codec))
         if plain:

@@ -1,5 +1,6 @@
 """Predicting a codec's recall on a whole collection while encoding only a small part of it."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from vecpress import codecs
 from vecpress.arrays import Bytes, Floats, Ints, Metric
 from vecpress.codecs import Codec
+from vecpress.errors import InputError
 from vecpress.evaluation.exact import top_k
 from vecpress.evaluation.recall import ties_with_best
 
@@ -28,6 +30,16 @@ def fitted(choice: Codec | str, sample: Floats, metric: Metric) -> Codec:
     codec = codecs.codec(choice, sample.shape[1], metric)
     wants_fit = codec.learns and not codec.is_fitted and len(sample) >= MIN_ROWS_TO_FIT
     return codec.fit(sample) if wants_fit or not codec.is_ready else codec
+
+
+def each_fitted(specs: Iterable[str], sample: Floats, metric: Metric) -> Iterator[tuple[str, Codec]]:
+    """Each spec with its codec. Those that refuse the sample, as int8 does a single row, are no candidates."""
+    for spec in specs:
+        try:
+            codec = fitted(spec, sample, metric)
+        except InputError:
+            continue
+        yield spec, codec
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from vecpress.adapters.files import Picks
 from vecpress.arrays import Metric
 from vecpress.errors import InputError, MismatchError
-from vecpress.evaluation.trials import SEARCH_LOSS, fitted, ladder
+from vecpress.evaluation.trials import SEARCH_LOSS, each_fitted, ladder
 from vecpress.migration.comparison import Comparison
 from vecpress.migration.probes import Probes, RecallMeter
 from vecpress.migration.readback import BATCH_SIZE, Readback
@@ -95,9 +95,8 @@ def _better_codec(probes: Probes, target: Readback, report: Verification) -> str
     present = target.source.codec
     if present and neighbourhoods.recall(present) > report.recall + 2 * SEARCH_LOSS + (1 - report.min_recall):
         return None
-    for spec in ladder(survey.dim, stock=target.store is None):
+    for spec, codec in each_fitted(ladder(survey.dim, stock=target.store is None), survey.sample, survey.metric):
         survey.progress(f"Trying {spec}", 0, None)
-        codec = fitted(spec, survey.sample, survey.metric)
         if codec != present and neighbourhoods.recall(codec) >= min(report.min_recall + SEARCH_LOSS, 1):
             return spec
     return None
