@@ -63,7 +63,7 @@ class Neighbourhoods:
 
     def recall_of_scores(self, scores: Floats) -> float:
         """The same, from approximate scores [q, p]."""
-        return self.recall_of_rows(top_k(np.where(self.exact > -np.inf, scores, -np.inf), self.k)[1])
+        return self.recall_of_rows(top_k(np.where(self.exact > -np.inf, scores, -np.inf), max(self.k, 1))[1])
 
     def recall_of_rows(self, found: Ints) -> float:
         """The same, from the rows of the pool [q, at least k] that a search ranked first. -1 is filler."""
