@@ -65,3 +65,13 @@ def report(page: str, name: str, header: Sequence[str], rows: Iterable[Sequence[
         if not found:
             raise SystemExit(f"{path} has no <!-- {name} --> marker")
         path.write_text(text, encoding="utf-8")
+
+
+def true_neighbours(data: Dataset, k: int = 10) -> np.ndarray:
+    """The rows [n_queries, k] with the highest dot product, which for these unit vectors is the cosine."""
+    batches = np.array_split(data.queries, -(-len(data.queries) * len(data.documents) // 10**8))
+    return np.vstack([np.argpartition(batch @ data.documents.T, -k)[:, -k:].copy() for batch in batches])
+
+
+def recall(found: np.ndarray, truth: np.ndarray) -> float:
+    return float((found[:, :, None] == truth[: len(found), None, :]).any(axis=1).mean())

@@ -48,6 +48,8 @@ def stock(factory: str, rows: np.ndarray, metric: int = faiss.METRIC_INNER_PRODU
         lists.cp.min_points_per_centroid = 1
     index.train(sample_rows(rows, max(20_000, 40 * lists.nlist if lists else 0)))
     index.add(rows)
+    if "Refine" in factory:
+        index.k_factor = 8
 
     def settings() -> Iterator[tuple[str, Search]]:
         breadths = [f"efSearch={round(16 * 1.25**power)}" for power in range(18)] if "HNSW" in factory else [""]

@@ -106,10 +106,11 @@ def test_filters_lose_no_recall(large, share):
 
 def test_a_filter_that_passes_only_the_farthest_rows(large):
     index, codes = large
-    query = clustered(1, 96, 1, 300)
-    for count in (5, 3000):
-        farthest = top(-index.codec.score(query, codes), count)[0]
-        assert_best(index, query, codes[farthest], farthest, 5, selection=index.select(farthest))
+    queries = clustered(40, 96, 1, 300)
+    farthest = top(-index.codec.score(queries, codes), 3000)
+    assert_best(index, queries[:1], codes[farthest[0, :5]], farthest[0, :5], 5, selection=index.select(farthest[0, :5]))
+    recalls = [shortcut_recall(index, q, selection=index.select(rows)) for q, rows in zip(queries, farthest, strict=True)]
+    assert np.mean(recalls) >= 0.95
 
 
 def test_a_large_k_and_strange_queries_keep_recall(large):

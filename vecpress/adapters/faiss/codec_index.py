@@ -27,6 +27,8 @@ class CodecIndex:
     Like a FAISS index it may be searched from many threads, but not while it is changed.
     """
 
+    _labels: Labels
+
     def __init__(
         self,
         codec: codecs.Codec | str,
@@ -178,7 +180,7 @@ class CodecIndex:
 
     def reset(self) -> None:
         self._index: VectorIndex | None = None
-        self._labels: Labels = Labels()
+        self._labels = Labels()
         self._selections: dict[Hashable, Selection] = {}
 
     def check_compatible_for_merge(self, other: "CodecIndex") -> None:

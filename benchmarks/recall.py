@@ -1,0 +1,126 @@
+"""Recall@10 from the codes alone, against bytes: trellis beside FAISS's quantizers, turbovec and rabitqlib."""
+
+from collections.abc import Iterator
+
+import faiss
+import numpy as np
+
+import vecpress
+from benchmarks import charts, peers
+from benchmarks.harness import Dataset, command_line, load, recall, report, true_neighbours
+from benchmarks.peers import K
+from vecpress.arrays import sample_rows
+
+ROWS = 30_000
+BITS = (1, 2, 4)
+Result = tuple[int, np.ndarray]  # the bytes a row, and the rows found
+
+
+def ours(spec: str, data: Dataset, sample: np.ndarray | None) -> Result:
+    codec = vecpress.codec(spec, data.documents.shape[1])
+    codec = codec if sample is None else codec.fit(sample)
+    return codec.code_size, np.argpartition(codec.score(data.queries, codec.encode(data.documents)), -K)[:, -K:]
+
+
+def stock(factory: str, data: Dataset, trained: bool) -> Iterator[Result]:
+    """With each metric, and if it may learn, with the mean taken off."""
+    index = faiss.index_factory(data.documents.shape[1], factory)
+    if factory.startswith("OPQ"):
+        faiss.downcast_VectorTransform(index.chain.at(0)).niter = 12
+    mean = data.documents.mean(axis=0) * trained
+    index.train(sample_rows(data.documents, 20_000) - mean if trained else np.zeros((1, index.d), np.float32))
+    decoded = index.sa_decode(index.sa_encode(data.documents - mean)) + mean
+    products, squares = data.queries @ decoded.T, np.vecdot(decoded, decoded)
+    for scores in (products, 2 * products - squares, products / np.sqrt(squares)):
+        yield index.sa_code_size(), np.argpartition(scores, -K)[:, -K:]
+
+
+def estimating(factory: str, data: Dataset, trained: bool) -> Iterator[Result]:
+    """For the quantizers whose own search uses side data. Float queries."""
+    for metric in (faiss.METRIC_INNER_PRODUCT, faiss.METRIC_L2):
+        index = faiss.index_factory(data.documents.shape[1], factory, metric)
+        if "RaBitQ" in factory:
+            faiss.downcast_index(index.index).qb = 0 if "fs" not in factory else 8
+        index.train(data.documents if trained else np.zeros((1, index.d), np.float32))
+        index.add(data.documents)
+        yield index.sa_code_size(), index.search(data.queries, K)[1]
+
+
+def outside(build, data: Dataset) -> Iterator[Result]:
+    """A row's bytes are what a second half of the rows adds to the saved index."""
+    half = len(data.documents) // 64 * 32
+    whole = build(data.documents)
+    size = (whole.nbytes - build(data.documents[:half]).nbytes) / (len(data.documents) - half)
+    *_, (_, search) = whole.settings()
+    yield round(size), search(data.queries)
+
+
+def entries(data: Dataset, bits: int) -> dict[str, Iterator[Result]]:
+    """Lazily, so that only the results in hand take memory."""
+    dim = data.documents.shape[1]
+    parts, some = dim * bits // 8, bits > 1
+    return {
+        "trellis": iter([ours(f"trellis:bits={bits}", data, data.documents)]),
+        "FAISS RaBitQ": estimating(f"RR,RaBitQ{bits if some else ''}", data, True),
+        "FAISS EDEN": estimating(f"RR,EDEN{bits}", data, True),
+        "FAISS TurboQuant": stock(f"RR,SQtqmse{bits}", data, False),
+        "FAISS PQ": stock(f"PQ{parts}np", data, True),
+        "FAISS OPQ": stock(f"OPQ{parts},PQ{parts}np", data, True) if dim < 512 else iter([]),
+        "FAISS SQ": stock("SQ4", data, True) if bits == 4 else iter([]),
+        "turbovec": outside(lambda rows: peers.turbo(bits, rows), data) if some else iter([]),
+        "rabitqlib": outside(lambda rows: peers.rabitq(bits, 1, rows), data),
+        "*trellis, unfitted*": iter([ours(f"trellis:bits={bits}", data, None)]),
+        "*FAISS RaBitQ, untrained*": estimating(f"RR,RaBitQ{bits if some else ''}", data, False),
+        "*FAISS EDEN, untrained*": estimating(f"RR,EDEN{bits}", data, False),
+        "*turbovec, uncalibrated*": outside(lambda rows: peers.turbo(bits, rows, False), data) if some else iter([]),
+    }
+
+
+def compare(data: Dataset) -> dict[str, dict[int, tuple[int, float]]]:
+    truth, table = true_neighbours(data), {}
+    for bits in BITS:
+        for name, results in entries(data, bits).items():
+            points = [(size, recall(found, truth)) for size, found in results]
+            table.setdefault(name, {}).update({bits: max(points, key=lambda point: point[1])} if points else {})
+    return table
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("--sets", nargs="*", default=["minilm", "e5", "bge", "scifact"])
+    options, panels = parser.parse_args(), {}
+    for name in options.sets:
+        table = compare(load(options.data, name, ROWS))
+        cells = [
+            [codec, *(f"{points[bits][1]:.3f} ({points[bits][0]} B)" if bits in points else "" for bits in BITS)]
+            for codec, points in table.items()
+            if points
+        ]
+        report("recall", name, ["Codec", *(f"{bits} bit" for bits in BITS)], cells, options.publish)
+        panels[name] = {codec: list(points.values()) for codec, points in table.items() if points and codec[0] != "*"}
+    if options.publish and {"minilm", "e5"} <= panels.keys():
+        titled = {"all-MiniLM-L6-v2": panels["minilm"], "e5-small-v2": panels["e5"]}
+        charts.draw("recall", titled, "bytes a vector", "recall@10", "x")
+
+    sets = {name: load(options.data, name, ROWS) for name in ("minilm", "e5", "scifact")}
+    truths = {name: true_neighbours(data) for name, data in sets.items()}
+    specs = ["clark", "binary", "ternary", "int4:scale=rolling", "int4:scale=minmax", "int4", "trellis", "int8"]
+    rows = []
+    for spec in specs:
+        results = {name: ours(spec, data, data.documents) for name, data in sets.items()}
+        rows.append([f"`{spec}`", results["e5"][0], *(f"{recall(results[name][1], truths[name]):.3f}" for name in sets)])
+    found = {name: ours("trellis:bits=8", data, None)[1] for name, data in sets.items()}
+    rows.append(["`trellis:bits=8`, unfitted", 384, *(f"{recall(found[name], truths[name]):.3f}" for name in sets)])
+    report("recall", "codecs", ["Codec", "Bytes", "MiniLM", "e5", "SciFact"], rows, options.publish)
+
+    wordnet, scifact = sets["minilm"].documents, sets["scifact"]
+    samples = {"none": None, "100 SciFact rows": scifact.documents[:100], "WordNet": wordnet, "SciFact": scifact.documents}
+    rows = [
+        [name, *(f"{recall(ours(f'trellis:bits={bits}', scifact, sample)[1], truths['scifact']):.3f}" for bits in BITS)]
+        for name, sample in samples.items()
+    ]
+    report("recall", "samples", ["Fitted on", *(f"{bits} bit" for bits in BITS)], rows, options.publish)
+
+
+if __name__ == "__main__":
+    main()
