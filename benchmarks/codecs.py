@@ -51,7 +51,10 @@ def search_rows(spec: str, data: Dataset) -> tuple[list[list[str]], list[str]]:
         many = best_times({name: lambda s=search: s(queries) for name, search in searches.items()})
         cells = []
         for times, count in ((one, len(singles)), (many, len(queries))):
-            cells += [f"{times['FAISS'] / count * 1e6:,.0f}", *(f"{times['FAISS'] / times[n]:.1f}x" for n in ("default", "exact"))]
+            cells += [
+                f"{times['FAISS'] / count * 1e6:,.0f}",
+                *(f"{times['FAISS'] / times[n]:.1f}x" for n in ("default", "exact")),
+            ]
         rows.append([f"`{spec}`", f"`{RIVALS[spec]}`", threads, *cells])
     some = data.queries[:1000]
     scores = ours.codec.score(some, ours.sa_encode(data.documents))
@@ -81,7 +84,10 @@ def encoding_rows(rows: np.ndarray) -> list[list[str]]:
     quantizers = {name: faiss.index_factory(384, name) for name in ("SQ4", "SQ8")}
     for quantizer in quantizers.values():
         quantizer.train(rows)
-    sample, codecs = rows[:20_000], {spec: vecpress.codec(spec, 384).fit(rows) for spec in ("int4", "int8", "clark", "trellis")}
+    sample, codecs = (
+        rows[:20_000],
+        {spec: vecpress.codec(spec, 384).fit(rows) for spec in ("int4", "int8", "clark", "trellis")},
+    )
     times = best_times(
         {spec: lambda codec=codec: codec.encode(rows) for spec, codec in codecs.items()}
         | {name: lambda quantizer=quantizer: quantizer.sa_encode(rows) for name, quantizer in quantizers.items()}
@@ -95,7 +101,10 @@ def encoding_rows(rows: np.ndarray) -> list[list[str]]:
         [f"`{spec}` encode", f"{times[spec] / len(rows) * 1e6:.2f} µs a row", peer, f"{times[spec] / times[peer]:.2f}x"]
         for spec, peer in pairs
     ]
-    return [*table, ["`trellis` fit, 20,000 rows", f"{fits['fit']:.2f} s", "`eigh(cov(x))`", f"{fits['fit'] / fits['eigh']:.2f}x"]]
+    return [
+        *table,
+        ["`trellis` fit, 20,000 rows", f"{fits['fit']:.2f} s", "`eigh(cov(x))`", f"{fits['fit'] / fits['eigh']:.2f}x"],
+    ]
 
 
 def operation_rows(real: np.ndarray) -> list[list[str]]:
@@ -105,12 +114,25 @@ def operation_rows(real: np.ndarray) -> list[list[str]]:
         rows = real if dim == 384 else unit_rows(real @ mixing)
         for spec in RIVALS:
             unfitted = vecpress.codec(spec, dim)
-            fits = best_times({count: lambda c=count, u=unfitted, r=rows: u.fit(r[:c]) for count in (1000, len(rows))}, 1)
+            fits = best_times(
+                {count: lambda c=count, u=unfitted, r=rows: u.fit(r[:c]) for count in (1000, len(rows))}, 1
+            )
             codec, cells = unfitted.fit(rows[:1000]), []
             codes = codec.encode(rows)
-            for call in (lambda n: codec.encode(rows[:n]), lambda n: codec.decode(codes[:n]), lambda n: codec.score(rows[:1], codes[:n])):  # noqa: B023
-                times = [best_times({"": lambda n=n, f=call: f(n)}, rounds)[""] / n for n, rounds in ((1, 30), (1000, 3), (len(rows), 1))]
-                cells.append(" / ".join(f"{seconds * 1e6:.2g}" if seconds < 1e-5 else f"{seconds * 1e6:.0f}" for seconds in times))
+            for call in (
+                lambda n: codec.encode(rows[:n]),
+                lambda n: codec.decode(codes[:n]),
+                lambda n: codec.score(rows[:1], codes[:n]),
+            ):
+                times = [
+                    best_times({"": lambda n=n, f=call: f(n)}, rounds)[""] / n
+                    for n, rounds in ((1, 30), (1000, 3), (len(rows), 1))
+                ]
+                cells.append(
+                    " / ".join(
+                        f"{seconds * 1e6:.2g}" if seconds < 1e-5 else f"{seconds * 1e6:.0f}" for seconds in times
+                    )
+                )
             table.append([dim, f"`{spec}`", " / ".join(f"{seconds * 1e3:,.0f}" for seconds in fits.values()), *cells])
     return table
 
@@ -130,8 +152,19 @@ def main() -> None:
     if "search" in options.parts:
         results = [search_rows(spec, data) for spec in RIVALS]
         kinds = [f"{kind}: {who}" for kind in ("One query", "Batch") for who in ("FAISS, µs", "default", "exact")]
-        report("codecs", "search", ["Codec", "FAISS", "Threads", *kinds], [r for rows, _ in results for r in rows], options.publish)
-        header = ["Codec", "`exact=True` against `codec.score`", "Default against `exact=True`", "Memory against codes and ids"]
+        report(
+            "codecs",
+            "search",
+            ["Codec", "FAISS", "Threads", *kinds],
+            [r for rows, _ in results for r in rows],
+            options.publish,
+        )
+        header = [
+            "Codec",
+            "`exact=True` against `codec.score`",
+            "Default against `exact=True`",
+            "Memory against codes and ids",
+        ]
         report("codecs", "quality", header, [row for _, row in results], options.publish)
     use_threads(1)
     if "filters" in options.parts:

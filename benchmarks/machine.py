@@ -54,7 +54,10 @@ def limit_rows(rows: np.ndarray, queries: np.ndarray) -> list[list[str]]:
         ("One query", "GB/s"): (size / times["one"], size / times["read"]),
         ("A batch", "G multiply-adds/s"): (64 * index.ntotal * 384 / times["batch"], rounds * SUMS * 4 / times["peak"]),
     }
-    return [[work, f"{a / 1e9:.0f} {unit}", f"{b / 1e9:.0f} {unit}", f"{a / b:.0%}"] for (work, unit), (a, b) in rates.items()]
+    return [
+        [work, f"{a / 1e9:.0f} {unit}", f"{b / 1e9:.0f} {unit}", f"{a / b:.0%}"]
+        for (work, unit), (a, b) in rates.items()
+    ]
 
 
 def start_rows(rows: np.ndarray) -> list[list[str]]:
@@ -83,7 +86,9 @@ def main() -> None:
     vecpress.set_threads(1)
     data = load(options.data, "minilm")
     report("search", "limits", ["Work", "The scan", "The machine", "Share"], limit_rows(*data), options.publish)
-    report("search", "start", ["A new process", "Time", "Yardstick", "Ratio"], start_rows(data.documents), options.publish)
+    report(
+        "search", "start", ["A new process", "Time", "Yardstick", "Ratio"], start_rows(data.documents), options.publish
+    )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The other libraries behind one interface, each set up as its docs advise."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +10,10 @@ import numpy as np
 import rabitqlib
 import turbovec
 
+import vecpress
 from vecpress.adapters.faiss import CodecIndex
 from vecpress.arrays import sample_rows
+from vecpress.index.vector_index import DEFAULT_RECALL
 
 K = 10
 Search = Callable[[np.ndarray], np.ndarray]  # from queries [n, dim] to the rows [n, K] that they find
@@ -32,13 +34,24 @@ def probes(lists: int) -> list[int]:
     return sorted({max(round(lists * 0.8**power), 1) for power in range(26)})
 
 
-def ours(spec: str, rows: np.ndarray, recall: float = 0.98, exact: bool = False) -> Contestant:
-    index = CodecIndex(spec, rows.shape[1], recall=recall)
-    index.train(rows)
-    index.add(rows)
-    index.search(rows[:1], K)
-    search = lambda queries: index.search(queries, K, exact=exact)[1]  # noqa: E731
-    return Contestant(index.nbytes + len(index.codec.to_bytes()), lambda: iter([("", search)]))
+def ours(spec: str, rows: np.ndarray, recalls: Sequence[float] = (DEFAULT_RECALL,)) -> Contestant:
+    """An index is tuned for one recall, so each later setting builds another from the same codes."""
+    codec = vecpress.codec(spec, rows.shape[1]).fit(rows)
+    codes = codec.encode(rows)
+
+    def built(recall: float) -> CodecIndex:
+        index = CodecIndex(codec, recall=recall)
+        index.add_sa_codes(codes)
+        return index
+
+    first = built(recalls[0])
+
+    def settings() -> Iterator[tuple[str, Search]]:
+        for recall in recalls:
+            index = first if recall == first.recall else built(recall)
+            yield f"recall={recall}", lambda queries, index=index: index.search(queries, K)[1]
+
+    return Contestant(first.nbytes + len(codec.to_bytes()), settings)
 
 
 def stock(factory: str, rows: np.ndarray, metric: int = faiss.METRIC_INNER_PRODUCT) -> Contestant:

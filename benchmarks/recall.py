@@ -108,13 +108,20 @@ def main() -> None:
     rows = []
     for spec in specs:
         results = {name: ours(spec, data, data.documents) for name, data in sets.items()}
-        rows.append([f"`{spec}`", results["e5"][0], *(f"{recall(results[name][1], truths[name]):.3f}" for name in sets)])
+        rows.append(
+            [f"`{spec}`", results["e5"][0], *(f"{recall(results[name][1], truths[name]):.3f}" for name in sets)]
+        )
     found = {name: ours("trellis:bits=8", data, None)[1] for name, data in sets.items()}
     rows.append(["`trellis:bits=8`, unfitted", 384, *(f"{recall(found[name], truths[name]):.3f}" for name in sets)])
     report("recall", "codecs", ["Codec", "Bytes", "MiniLM", "e5", "SciFact"], rows, options.publish)
 
     wordnet, scifact = sets["minilm"].documents, sets["scifact"]
-    samples = {"none": None, "100 SciFact rows": scifact.documents[:100], "WordNet": wordnet, "SciFact": scifact.documents}
+    samples = {
+        "none": None,
+        "100 SciFact rows": scifact.documents[:100],
+        "WordNet": wordnet,
+        "SciFact": scifact.documents,
+    }
     rows = [
         [name, *(f"{recall(ours(f'trellis:bits={bits}', scifact, sample)[1], truths['scifact']):.3f}" for bits in BITS)]
         for name, sample in samples.items()

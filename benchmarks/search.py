@@ -33,19 +33,30 @@ def dataset(options) -> Dataset:
     return Dataset(data.documents, data.queries[:QUERIES])
 
 
+def our_spec(count: int, dim: int) -> str:
+    """No more memory than the smallest peer, turbovec, after ids, row terms, centroids and axes."""
+    overhead = 12.5 + (2 * dim * dim + 20 * dim + 3.3 * count**0.5 * (dim + 28)) / count
+    return f"trellis:bytes={int(dim / 2 + 4 - overhead)}"
+
+
 def builders(rows: np.ndarray, threads: int, every: bool) -> dict[str, Callable[[], Contestant]]:
     """`every` adds the peers that are far behind on the real set and slow to build."""
     count, dim = rows.shape
     lists = 2 ** round(np.log2(2.5 * count**0.5))
-    # No more memory than the smallest peer, turbovec, after ids, row terms, centroids and axes.
-    size = int(dim / 2 + 4 - 12.5 - (2 * dim * dim + 20 * dim + 3.3 * count**0.5 * (dim + 28)) / count)
     makers = {
-        "vecpress": lambda: peers.ours(f"trellis:bytes={size}", rows),
+        "vecpress": lambda: peers.ours(our_spec(count, dim), rows, (0.93, 0.95, 0.965, 0.98)),
+        "vecpress, default": lambda: peers.ours(our_spec(count, dim), rows),
         "turbovec 4-bit": lambda: peers.turbo(4, rows),
         "rabitqlib IVF 4-bit": lambda: peers.rabitq(4, lists, rows, threads),
         "rabitqlib IVF 5-bit": lambda: peers.rabitq(5, lists, rows, threads),
     }
-    factories = [f"IVF{lists},PQ{dim // 4}x4fs,Refine(SQ8)", f"RR,IVF{lists},RaBitQfs4", "RR,RaBitQfs4", "SQ4fs", "HNSW32,SQ8"]
+    factories = [
+        f"IVF{lists},PQ{dim // 4}x4fs,Refine(SQ8)",
+        f"RR,IVF{lists},RaBitQfs4",
+        "RR,RaBitQfs4",
+        "SQ4fs",
+        "HNSW32,SQ8",
+    ]
     if every:
         makers["rabitqlib flat 4-bit"] = lambda: peers.rabitq(4, 1, rows, threads)
         makers |= {f"FAISS {factory}": lambda factory=factory: peers.stock(factory, rows) for factory in factories}
@@ -62,16 +73,20 @@ def jobs(search: Search, queries: np.ndarray) -> tuple[int, Callable[[], object]
     return len(some), lambda: search(some), lambda: [search(query) for query in singles]
 
 
+def measure(setting: str, search: Search, data: Dataset, truth: np.ndarray, timed: bool) -> Point:
+    found = recall(search(data.queries), truth)
+    if not timed or found < 0.85:
+        return Point(setting, found, 0, 0)
+    count, batch, single = jobs(search, data.queries[:300])
+    return Point(setting, found, *(time / count for time in best_times({"many": batch, "one": single}, 2).values()))
+
+
 def sweep(contestant: Contestant, data: Dataset, truth: np.ndarray, timed: bool) -> tuple[Search, list[Point]]:
     """The settings up to the first that reaches the target, or gains no more; and the search with that one."""
     points = []
     for setting, search in contestant.settings():
-        found = recall(search(data.queries), truth)
-        times = (0.0, 0.0)
-        if timed and found > 0.85:
-            count, batch, single = jobs(search, data.queries[:200])
-            times = (seconds / count for seconds in best_times({"batch": batch, "single": single}, 1).values())
-        points.append(Point(setting, found, *times))
+        points.append(measure(setting, search, data, truth, timed))
+        found = points[-1].recall
         if found >= TARGET or (len(points) > 3 and found > 0.9 and found - points[-3].recall < 0.001):
             break
     return search, points
@@ -113,10 +128,13 @@ def main() -> None:
     table = f"{options.set}-{options.threads}" + "-avx2" * (LEVEL == "avx2")
     report("search", table, header, rows, options.publish)
     if drawn:
-        for level in (0.9, 0.95, 0.995):
-            curves["vecpress"] += sweep(peers.ours("trellis:bytes=172", data.documents, level), data, truth, True)[1]
+        levels = peers.ours(our_spec(*data.documents.shape), data.documents, (0.8, 0.9, 0.95, 0.98, 0.995))
+        curves["vecpress"] = [measure(*setting, data, truth, True) for setting in levels.settings()]
+        del curves["vecpress, default"]
         panels = {
-            title: {name: [(p.recall, 1 / getattr(p, kind)) for p in curve if p.batch] for name, curve in curves.items()}
+            title: {
+                name: [(p.recall, 1 / getattr(p, kind)) for p in curve if p.batch] for name, curve in curves.items()
+            }
             for title, kind in (("One query at a time", "single"), ("Batches", "batch"))
         }
         charts.draw("search", panels, "recall@10", "queries a second, one thread", "y")

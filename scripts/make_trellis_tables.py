@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from vecpress.kernels.planes import BINARY_DIGITS, GROUP, Grid, coordinates
-from vecpress.kernels.trellis import BRANCH_COST, Viterbi, parity_tables, subset_labels
+from vecpress.kernels.trellis import Viterbi, parity_tables, subset_labels
 
 TARGET = Path(__file__).parent.parent / "vecpress" / "codecs" / "trellis_tables.py"
 WIDTH = 1024
@@ -24,7 +24,8 @@ def distortion(polynomials: tuple[int, int], depth: int, step: float, bend: floa
     depths, bends = np.full(groups, depth, np.uint8), np.full(groups, bend, np.float32)
     grid = Grid(depths, bends, stretch, BINARY_DIGITS, parity_tables(labels))
     codes = np.empty((rows, groups * depth), np.uint8)
-    Viterbi(grid, labels, np.full(WIDTH, BRANCH_COST, np.float32), 1 / stretch).encode(sample, codes)
+    ones = np.ones(WIDTH, np.float32)
+    Viterbi(grid, labels, ones, ones * 1.3 / 4**depth, ones).encode(sample, codes)
     decoded, wide = coordinates(codes, grid).astype(np.float64), sample.astype(np.float64)
     return float(np.mean(1 - np.vecdot(wide, decoded) ** 2 / np.vecdot(wide, wide) / np.vecdot(decoded, decoded)))
 

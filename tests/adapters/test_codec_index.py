@@ -63,6 +63,14 @@ def test_positions_go_on_after_a_removal():
         ours.reconstruct(2420)
 
 
+def test_a_selector_is_evaluated_once():
+    ours, _ = pair()
+    selector = faiss.IDSelectorBatch(np.arange(9))
+    for _ in range(3):
+        ours.search(QUERIES, 1, params=faiss.SearchParameters(sel=selector))
+    assert len(ours._selections) == 1
+
+
 def test_every_kind_of_selector():
     ours, stock = pair()
     for index in (ours, stock):

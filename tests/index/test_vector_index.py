@@ -109,7 +109,9 @@ def test_a_filter_that_passes_only_the_farthest_rows(large):
     queries = clustered(40, 96, 1, 300)
     farthest = top(-index.codec.score(queries, codes), 3000)
     assert_best(index, queries[:1], codes[farthest[0, :5]], farthest[0, :5], 5, selection=index.select(farthest[0, :5]))
-    recalls = [shortcut_recall(index, q, selection=index.select(rows)) for q, rows in zip(queries, farthest, strict=True)]
+    recalls = [
+        shortcut_recall(index, q, selection=index.select(rows)) for q, rows in zip(queries, farthest, strict=True)
+    ]
     assert np.mean(recalls) >= 0.95
 
 

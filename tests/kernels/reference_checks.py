@@ -17,10 +17,10 @@ from vecpress.kernels.matrix import TILE, Matrix, as_tiles
 from vecpress.kernels.planes import coordinates
 from vecpress.kernels.rotation import Butterflies, split_mix
 from vecpress.kernels.targets import LEVEL
-from vecpress.kernels.trellis import BRANCH_COST, Viterbi
+from vecpress.kernels.trellis import Viterbi
 
-TABLES_HASH = "f2179dfa397aa4d4"
-CODES_HASH = "931f3fd1aced0e65"
+TABLES_HASH = "3cb37b1c794eb3e7"
+CODES_HASH = "f28d3639307861f6"
 
 
 def noise(rows, dim, seed=0):
@@ -89,7 +89,7 @@ def check_viterbi():
         stretch = np.full(128, STEPS[depth], np.float32)
         grid = vecpress.codec(f"trellis:bits={depth}", 128).linear_form.grid._replace(stretch=stretch)
         codes = np.empty((4, 16 * depth), np.uint8)
-        Viterbi(grid, LABELS, np.full(128, BRANCH_COST, np.float32), 1 / stretch).encode(rows, codes)
+        Viterbi(grid, LABELS, np.ones(128), np.full(128, DISTORTIONS[depth]), np.ones(128)).encode(rows, codes)
         found = coordinates(codes, grid)
         np.testing.assert_allclose(found, [decode_trellis(code, depth) for code in codes], rtol=1e-5)
         # Costs are rounded, and a subset's best level is chosen before bending, so a rare row misses the optimum.

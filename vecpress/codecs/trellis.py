@@ -20,7 +20,7 @@ from vecpress.kernels.matrix import UNIT, Matrix
 from vecpress.kernels.planes import BINARY_DIGITS, GROUP, Grid
 from vecpress.kernels.rotation import Butterflies
 from vecpress.kernels.rows import Anchor, padded
-from vecpress.kernels.trellis import BRANCH_COST, Viterbi, parity_tables, subset_labels
+from vecpress.kernels.trellis import Viterbi, parity_tables, subset_labels
 
 MIN_BYTES = 16
 MAX_DEPTH = 8
@@ -150,10 +150,9 @@ class Trellis(Codec):
 
     @cached_property
     def _viterbi(self) -> Viterbi:
-        steps = self._by_coordinate(STEPS)
-        grid = self.linear_form.grid._replace(stretch=steps * self._spreads)
-        costs = self._weights * grid.stretch * grid.stretch
-        return Viterbi(grid, LABELS, costs * (BRANCH_COST / np.median(costs)), np.reciprocal(steps))
+        grid = self.linear_form.grid._replace(stretch=self._by_coordinate(STEPS) * self._spreads)
+        errors = self._by_coordinate(DISTORTIONS) * self._spreads * self._spreads
+        return Viterbi(grid, LABELS, self._spreads, errors, self._weights)
 
     def _encode(self, vectors: Floats, lengths: Floats, codes: Bytes) -> None:
         rest, along, energy = self._anchor.split(vectors)

@@ -242,12 +242,17 @@ def _reduction(emit: Emit) -> Callable[..., Any]:
     return primitive(lambda vector: vector.dtype)(fold)
 
 
-def minimum(vector: Lanes, other: Lanes) -> Lanes:
-    raise NotImplementedError("only kernels call this")
+def _capped_sum(builder: Any, vector: Vector, left: Any, right: Any) -> Any:
+    """Of unsigned lanes."""
+    return call(builder, f"llvm.uadd.sat.{_suffix(vector)}", left.type, left, right)
 
 
-def maximum(vector: Lanes, other: Lanes) -> Lanes:
-    raise NotImplementedError("only kernels call this")
+def _operation(emit: Emit) -> Callable[..., Any]:
+    return primitive(lambda vector, other: vector)(
+        lambda context, builder, signature, left, right: emit(
+            builder, signature.args[0], left, _spread(context, builder, right, signature.args[1], signature.args[0])
+        )
+    )
 
 
 _INSTRUCTIONS = {  # for float, signed and unsigned lanes
@@ -264,10 +269,10 @@ _INSTRUCTIONS = {  # for float, signed and unsigned lanes
 for _name, _names in _INSTRUCTIONS.items():
     for _form in (f"__{_name}__", f"__i{_name}__"):
         _define_binary(getattr(operator, _form), _instruction(*_names))
-for _operator, _symbol in ((operator.lt, "<"), (operator.gt, ">"), (operator.ge, ">=")):
+for _operator, _symbol in ((operator.lt, "<"), (operator.eq, "=="), (operator.gt, ">"), (operator.ge, ">=")):
     _define_binary(_operator, _comparison(_symbol), compares=True)
-_define_binary(minimum, _extreme("<"))
-_define_binary(maximum, _extreme(">"))
 
+minimum, maximum = _operation(_extreme("<")), _operation(_extreme(">"))
+capped_sum = _operation(_capped_sum)
 total = _reduction(_instruction(*_INSTRUCTIONS["add"]))
-largest = _reduction(_extreme(">"))
+largest, smallest = _reduction(_extreme(">")), _reduction(_extreme("<"))

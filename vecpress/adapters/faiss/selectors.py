@@ -21,8 +21,9 @@ def selected(selector: Any, labels: Ints) -> Ints:
 def selector_of(params: Any) -> Any:
     """The selector of a `faiss.SearchParameters`, as the object that the caller made if it can be found."""
     selector = params.sel
-    made = (held for held in getattr(params, "referenced_objects", ()) if isinstance(held, faiss.IDSelector))
-    return selector and next((held for held in made if held.this == selector.this), selector)
+    # FAISS hands back a bare proxy, and keeps the caller's object alive under a name that varies by version.
+    kept = [*getattr(params, "_sp_field_refs", {}).values(), *getattr(params, "referenced_objects", ())]
+    return selector and next((held for held in kept if getattr(held, "this", None) == selector.this), selector)
 
 
 def fingerprint(selector: Any) -> Hashable | None:
