@@ -1,6 +1,7 @@
 """Each codec beside the FAISS index of its code size: search, encoding, memory, filters, and every codec operation."""
 
 import os
+from functools import partial
 
 import faiss
 import numpy as np
@@ -107,33 +108,25 @@ def encoding_rows(rows: np.ndarray) -> list[list[str]]:
     ]
 
 
+def operation_cells(unfitted: vecpress.Codec, rows: np.ndarray) -> list[str]:
+    fits = best_times({count: partial(unfitted.fit, rows[:count]) for count in (1000, len(rows))}, 1)
+    codec = unfitted.fit(rows[:1000])
+    codes = codec.encode(rows)
+    cells = [" / ".join(f"{seconds * 1e3:,.0f}" for seconds in fits.values())]
+    for call, source in ((codec.encode, rows), (codec.decode, codes), (partial(codec.score, rows[:1]), codes)):
+        sizes = ((1, 30), (1000, 3), (len(rows), 1))
+        times = [best_times({"": partial(call, source[:size])}, rounds)[""] / size * 1e6 for size, rounds in sizes]
+        cells.append(" / ".join(f"{time:.2g}" if time < 10 else f"{time:.0f}" for time in times))
+    return cells
+
+
 def operation_rows(real: np.ndarray) -> list[list[str]]:
     table = []
     for dim in (100, 384, 1536):
         mixing = np.random.default_rng(0).standard_normal((384, dim), np.float32)
         rows = real if dim == 384 else unit_rows(real @ mixing)
         for spec in RIVALS:
-            unfitted = vecpress.codec(spec, dim)
-            fits = best_times(
-                {count: lambda c=count, u=unfitted, r=rows: u.fit(r[:c]) for count in (1000, len(rows))}, 1
-            )
-            codec, cells = unfitted.fit(rows[:1000]), []
-            codes = codec.encode(rows)
-            for call in (
-                lambda n: codec.encode(rows[:n]),
-                lambda n: codec.decode(codes[:n]),
-                lambda n: codec.score(rows[:1], codes[:n]),
-            ):
-                times = [
-                    best_times({"": lambda n=n, f=call: f(n)}, rounds)[""] / n
-                    for n, rounds in ((1, 30), (1000, 3), (len(rows), 1))
-                ]
-                cells.append(
-                    " / ".join(
-                        f"{seconds * 1e6:.2g}" if seconds < 1e-5 else f"{seconds * 1e6:.0f}" for seconds in times
-                    )
-                )
-            table.append([dim, f"`{spec}`", " / ".join(f"{seconds * 1e3:,.0f}" for seconds in fits.values()), *cells])
+            table.append([dim, f"`{spec}`", *operation_cells(vecpress.codec(spec, dim), rows)])
     return table
 
 

@@ -1,4 +1,4 @@
-"""Search at recall@10 of 0.95 or more, beside turbovec, rabitqlib and FAISS, in one process and with one thread count."""
+"""Search at recall@10 of 0.95 or more, beside turbovec, rabitqlib and FAISS, all in one process."""
 
 import os
 import time

@@ -23,6 +23,7 @@ class Selection:
         version = count, _ = segment.count, segment.live
         if (bits := self._bits.get(segment)) is None or bits[0] != count:
             bits = self._bits[segment] = count, packed(np.isin(segment.ids[:count], self._ids), len(segment.alive))
+            return segment, bits[1]  # a copy pays only if the selection is used again
         if (copy := self._copies.get(segment)) is None or copy[0] != version:
             sparse = int(np.bitwise_count(bits[1]).sum()) * SPARSE < count
             copy = self._copies[segment] = version, segment.copy(segment.live_slots(bits[1])) if sparse else None

@@ -35,30 +35,32 @@ class Shortcuts(NamedTuple):
 
 
 class Trial:
-    """Some rows of a partitioned segment as queries. Their results are slots, and never the query's own."""
+    """Some rows of a partitioned segment as queries. They are left out of the searches, whose results are slots."""
 
     def __init__(
         self, segment: Segment, slots: Ints, terms: QueryTerms, make_scanner: Callable[[Shortcuts], Scanner]
     ) -> None:
         numbered = {**segment.arrays, "ids": np.arange(len(segment.ids), dtype=np.uint32)}
-        self.segment = Segment(segment.columns, segment.order, segment.count, numbered)
+        self.segment = Segment(
+            segment.columns, segment.order, segment.count, numbered | {"alive": segment.alive.copy()}
+        )
+        self.segment.kill(slots)
         self.terms = terms._replace(constants=np.zeros_like(terms.constants))
-        self._slots, self._make_scanner = slots, make_scanner
+        self._make_scanner = make_scanner
 
     def search(self, shortcuts: Shortcuts, thinning: int = 1) -> tuple[Floats, Ints]:
         """The scores and slots [queries, TOP] of the best rows in one block of every `thinning`."""
-        shape, segment = (len(self._slots), TOP + 1), self.segment
+        shape, segment = (len(self.terms.pulls), TOP), self.segment
         scores, slots = np.empty(shape, np.float32), np.empty(shape, np.int64)
         chosen = segment.alive * (np.arange(len(segment.alive)) % thinning == 0)
         self._make_scanner(shortcuts).search(self.terms, segment, chosen, False, scores, slots)
-        others = np.argsort(slots == self._slots[:, None], axis=1, kind="stable")[:, :TOP]
-        return np.take_along_axis(scores, others, 1), np.take_along_axis(slots, others, 1)
+        return scores, slots
 
     def work(self, shortcuts: Shortcuts) -> float:
         """What a batch costs, in bytes scanned."""
         scanner, segment = self._make_scanner(shortcuts), self.segment
         terms = [sample_rows(array, BATCH) for array in self.terms]
-        shape, scratch = (len(terms[0]), TOP + 1), scanner.scratch(BATCH)
+        shape, scratch = (len(terms[0]), TOP), scanner.scratch(BATCH)
         results = np.empty(shape, np.float32), np.empty(shape, np.int64)
         search(*terms, segment.rows, segment.alive, scanner.plan, scratch, False, 0, 1, *results)
         counts = scratch.counts.sum(axis=0)
@@ -71,16 +73,16 @@ def tune(trial: Trial, lists: Lists, planes: int, recall: float, former: Shortcu
     full = Shortcuts(planes)
     if recall == 1:
         return full
-    # Added rows are tried alone. They are few, so a little more loss among them leaves the whole within its limit.
-    loss = (1 - recall) * (1.3 if former else 1)
+    # Added rows are tried alone. If they are unlike the codec's sample, their codes understate the head's error.
+    list_loss, head_loss = (1 - recall) * LIST_LOSS, (1 - recall) * HEAD_LOSS / (3 if former else 1)
     truths = [trial.search(full._replace(margin=3.0), thinning) for thinning in (1, THINNING)]
-    ratio, share = _choose_ratio(trial.terms, lists, truths, loss * LIST_LOSS, former.ratio if former else MAX_RATIO)
+    ratio, share = _choose_ratio(trial.terms, lists, truths, list_loss, former.ratio if former else MAX_RATIO)
     whole_rows = full._replace(ratio=ratio, share=max(share, former.share if former else 0))
 
     def found(shortcuts: Shortcuts) -> float:
         return float((trial.search(shortcuts)[0] >= truths[0][0][:, -1:]).mean())
 
-    needed = found(whole_rows._replace(margin=3.0)) - loss * HEAD_LOSS
+    needed = found(whole_rows._replace(margin=3.0)) - head_loss
     columns = former.columns if former else _choose_head(trial, whole_rows)
     margins = [margin for margin in MARGINS if not former or margin >= former.margin]
     candidates = (whole_rows._replace(columns=columns, margin=margin) for margin in margins)

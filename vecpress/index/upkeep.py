@@ -42,12 +42,15 @@ def organised(state: State, recall: float) -> State:
     if form is None or result.lists is None or result.heads is None:
         return result
     former = state.shortcuts if result.added_rows else None
-    if former and not tail.live:
+    tried = targets[main.live :] if former else targets
+    if len(tried) < TRIAL_QUERIES:
         return replace(result, shortcuts=former)
-    trial_slots = sample_rows(targets[main.live :] if former else targets, TRIAL_QUERIES)
+    trial_slots = sample_rows(tried, min(TRIAL_QUERIES, len(tried) // 4))
     queries = state.codec.decode(form.from_planes(merged.read(trial_slots)))
     queries[np.vecdot(queries, queries) < MIN_LENGTH, 0] = 1
     trial = Trial(merged, trial_slots, form.query_terms(queries), result.make_scanner)
+    if state.codec.code_size * 8 < 2 * state.codec.dim:  # rows decoded from so few bits are easier than real queries
+        recall += (1 - recall) / 3
     return replace(result, shortcuts=tune(trial, result.lists, result.heads.planes, recall, former))
 
 
