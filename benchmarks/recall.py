@@ -1,6 +1,7 @@
 """Recall@10 from the codes alone, against bytes: trellis beside FAISS's quantizers, turbovec and rabitqlib."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import faiss
 import numpy as np
@@ -9,6 +10,7 @@ import vecpress
 from benchmarks import charts, peers
 from benchmarks.harness import Dataset, command_line, load, recall, report, true_neighbours
 from benchmarks.peers import K
+from vecpress.adapters.faiss.native import to_native
 from vecpress.arrays import sample_rows
 
 ROWS = 30_000
@@ -20,6 +22,11 @@ def ours(spec: str, data: Dataset, sample: np.ndarray | None) -> Result:
     codec = vecpress.codec(spec, data.documents.shape[1])
     codec = codec if sample is None else codec.fit(sample)
     return codec.code_size, np.argpartition(codec.score(data.queries, codec.encode(data.documents)), -K)[:, -K:]
+
+
+def exported(spec: str, data: Dataset) -> Result:
+    codec = vecpress.codec(spec, data.documents.shape[1]).fit(data.documents)
+    return codec.code_size, to_native(codec, codec.encode(data.documents)).search(data.queries, K)[1]
 
 
 def stock(factory: str, data: Dataset, trained: bool) -> Iterator[Result]:
@@ -105,14 +112,14 @@ def main() -> None:
     sets = {name: load(options.data, name, ROWS) for name in ("minilm", "e5", "scifact")}
     truths = {name: true_neighbours(data) for name, data in sets.items()}
     specs = ["clark", "binary", "ternary", "int4:scale=rolling", "int4:scale=minmax", "int4", "trellis", "int8"]
+    trials = {f"`{spec}`": lambda data, spec=spec: ours(spec, data, data.documents) for spec in specs}
+    trials["`binary`, unfitted"] = lambda data: ours("binary", data, None)
+    trials["`trellis:bits=8`, unfitted"] = lambda data: ours("trellis:bits=8", data, None)
+    trials |= {f"`{spec}` in stock FAISS": partial(exported, spec) for spec in ("binary", "int4", "int8")}
     rows = []
-    for spec in specs:
-        results = {name: ours(spec, data, data.documents) for name, data in sets.items()}
-        rows.append(
-            [f"`{spec}`", results["e5"][0], *(f"{recall(results[name][1], truths[name]):.3f}" for name in sets)]
-        )
-    found = {name: ours("trellis:bits=8", data, None)[1] for name, data in sets.items()}
-    rows.append(["`trellis:bits=8`, unfitted", 384, *(f"{recall(found[name], truths[name]):.3f}" for name in sets)])
+    for label, trial in trials.items():
+        results = {name: trial(data) for name, data in sets.items()}
+        rows.append([label, results["e5"][0], *(f"{recall(results[name][1], truths[name]):.3f}" for name in sets)])
     report("recall", "codecs", ["Codec", "Bytes", "MiniLM", "e5", "SciFact"], rows, options.publish)
 
     wordnet, scifact = sets["minilm"].documents, sets["scifact"]
