@@ -33,9 +33,10 @@ def stock(factory: str, data: Dataset, trained: bool) -> Iterator[Result]:
     """With each metric, and if it may learn, with the mean taken off."""
     index = faiss.index_factory(data.documents.shape[1], factory)
     if factory.startswith("OPQ"):
-        faiss.downcast_VectorTransform(index.chain.at(0)).niter = 12
+        rotation = faiss.downcast_VectorTransform(index.chain.at(0))
+        rotation.niter, rotation.niter_pq_0, rotation.niter_pq, rotation.max_train_points = 12, 6, 2, 8192
     mean = data.documents.mean(axis=0) * trained
-    index.train(sample_rows(data.documents, 20_000) - mean if trained else np.zeros((1, index.d), np.float32))
+    index.train(sample_rows(data.documents, 12_000) - mean if trained else np.zeros((1, index.d), np.float32))
     decoded = index.sa_decode(index.sa_encode(data.documents - mean)) + mean
     products, squares = data.queries @ decoded.T, np.vecdot(decoded, decoded)
     for scores in (products, 2 * products - squares, products / np.sqrt(squares)):

@@ -152,8 +152,7 @@ class Codec(ABC):
         def score_chunk(start: int, stop: int) -> None:
             scores[:, start:stop] = scorer(checked[start:stop])
 
-        # With many queries the time goes to the matrix product, which has threads of its own.
-        run_split(score_chunk, len(checked), chunk_rows(self.dim) * (1 if len(rows) < 16 else 8))
+        run_split(score_chunk, len(checked), chunk_rows(self.dim) * (2 if self.linear_form and len(rows) < 16 else 8))
         return scores
 
     def score_candidates(self, queries: ArrayLike, codes: ArrayLike) -> Floats:

@@ -1,18 +1,35 @@
 """Floats as codes: the baselines, and the finest choices for `refine=`."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
 
-from vecpress.arrays import Bytes, Floats
+from vecpress.arrays import Bytes, Floats, unit_rows
 from vecpress.codecs.base import Codec
 from vecpress.errors import InputError
-from vecpress.kernels.halves import narrow, widen
+from vecpress.kernels.floats import narrow, score_rows, widen
+from vecpress.kernels.rows import METRICS
 
 FLOAT16_MAX = float(np.finfo(np.float16).max)
+FEW_QUERIES = 8  # more are scored faster by a matrix product
 
 
-class Float32(Codec):
+class FloatCodec(Codec):
+    def _scorer(self, queries: Floats) -> Callable[[Bytes], Floats]:
+        if len(queries) > FEW_QUERIES:
+            return super()._scorer(queries)
+        asked = unit_rows(queries) if self.metric == "cosine" else queries
+
+        def score(codes: Bytes) -> Floats:
+            scores = np.empty((len(asked), len(codes)), np.float32)
+            score_rows(asked, codes, METRICS[self.metric], np.empty(self.dim, np.float32), scores)
+            return scores
+
+        return score
+
+
+class Float32(FloatCodec):
     """The vector itself, little-endian."""
 
     name: ClassVar[str] = "float32"
@@ -27,7 +44,7 @@ class Float32(Codec):
         return codes.view("<f4")
 
 
-class Float16(Codec):
+class Float16(FloatCodec):
     """The vector in half precision. Under cosine it is normalised first, so that any length fits."""
 
     name: ClassVar[str] = "float16"

@@ -19,6 +19,7 @@ from vecpress.kernels.lists import Lists
 from vecpress.kernels.plan import Plan
 from vecpress.kernels.top import merge_best
 
+SCORES_AT_ONCE = 1 << 18
 UNTRIED_MARGIN = 3.0  # for rows that the head was not tuned on
 
 
@@ -83,7 +84,7 @@ class State:
     def _search_by_score(self, queries: Floats, selection: Selection | None, scores: Floats, ids: Ints) -> None:
         checked_lengths(queries, self.codec.metric, "queries")
         scores[:], ids[:] = -np.inf, -1
-        size = 8 * chunk_rows(self.codec.dim)
+        size = max(8 * chunk_rows(self.codec.dim), SCORES_AT_ONCE // max(len(queries), 16))
         for whole in self.segments:
             segment, chosen = selection.within(whole) if selection else (whole, whole.alive)
             slots = segment.live_slots(chosen)

@@ -2,20 +2,22 @@
 
 import os
 from collections.abc import Hashable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import faiss
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vecpress import blobs, codecs
-from vecpress.adapters.faiss import native, selectors
 from vecpress.adapters.faiss.labels import Labels
 from vecpress.arrays import MAX_K, Bytes, Floats, Ints, Metric, as_vectors, checked_int
 from vecpress.errors import InputError, MismatchError, UnsupportedError
 from vecpress.index import Selection, VectorIndex
 from vecpress.index.vector_index import DEFAULT_RECALL, as_ids, checked_recall
 
+if TYPE_CHECKING:  # FAISS itself is imported only for selectors and export
+    from vecpress.adapters.faiss.native import Layout
+
+METRIC_INNER_PRODUCT, METRIC_L2 = 0, 1
 FARTHEST = np.finfo(np.float32).max  # FAISS's distance beside the label -1
 KEPT_SELECTIONS = 16
 
@@ -54,7 +56,7 @@ class CodecIndex:
 
     @property
     def metric_type(self) -> int:
-        return int(faiss.METRIC_L2 if self.codec.metric == "l2" else faiss.METRIC_INNER_PRODUCT)
+        return METRIC_L2 if self.codec.metric == "l2" else METRIC_INNER_PRODUCT
 
     @property
     def code_size(self) -> int:
@@ -103,7 +105,7 @@ class CodecIndex:
         I: Ints | None = None,  # noqa: E741
     ) -> tuple[Floats, Ints]:
         """`D` and `I` [n, k] of the nearest rows. `params` may carry an id selector; `exact` takes no shortcuts."""
-        selection = None if params is None else self._selection(selectors.selector_of(params))
+        selection = None if params is None else self._selection(params)
         scores, ids = self._rows().search(x, k, selection=selection, exact=exact)
         if self.codec.metric == "l2":
             distances = np.minimum(np.maximum(-scores, 0), FARTHEST, out=D)
@@ -128,7 +130,7 @@ class CodecIndex:
     ) -> tuple[NDArray[np.uint64], Floats, Ints]:
         """All rows nearer than `thresh`, by a full scan. Query i has `D` and `I` from `lims[i]` to `lims[i + 1]`."""
         queries = as_vectors(x, self.d, self.codec.metric, name="queries")
-        selection = None if params is None else self._selection(selectors.selector_of(params))
+        selection = None if params is None else self._selection(params)
         sign = -1 if self.codec.metric == "l2" else 1
         found: list[tuple[Floats, Ints]] = [(np.empty(0, np.float32), np.empty(0, np.int64))] * (len(queries) + 1)
         waiting, k = np.arange(len(queries)), 16
@@ -167,7 +169,7 @@ class CodecIndex:
         """Remove the rows that an array of labels or an id selector names, and count them."""
         if not self._index:
             return 0
-        labels = selectors.selected(x, self._all_labels()) if isinstance(x, faiss.IDSelector) else as_ids(x)
+        labels = self._selected(x) if hasattr(x, "is_member") else as_ids(x)
         if self._labels.positional:
             labels = labels[(labels >= 0) & (labels < self.ntotal)]
         ids = self._labels.ids(labels)
@@ -207,8 +209,10 @@ class CodecIndex:
     def sa_decode(self, codes: ArrayLike) -> Floats:
         return self.codec.decode(codes)
 
-    def to_native(self, layout: native.Layout = "flat") -> Any:
+    def to_native(self, layout: "Layout" = "flat") -> Any:
         """A stock FAISS index with the same codes and labels."""
+        from vecpress.adapters.faiss import native
+
         native.check_native(self.codec, layout)
         labels, codes = self._contents()
         return native.to_native(self.codec, codes, None if self._labels.positional else labels, layout)
@@ -237,8 +241,10 @@ class CodecIndex:
             self._index = VectorIndex(self.codec, self.recall)
         return self._index
 
-    def _all_labels(self) -> Ints:
-        return self._labels.of(self._rows().ids())
+    def _selected(self, selector: Any) -> Ints:
+        from vecpress.adapters.faiss.selectors import selected
+
+        return selected(selector, self._labels.of(self._rows().ids()))
 
     def _contents(self) -> tuple[Ints, Bytes]:
         """All labels [n], sorted, and their codes [n, code_size]."""
@@ -252,13 +258,15 @@ class CodecIndex:
             self._rows().relabel(self._labels.of)
             self._labels = Labels()
 
-    def _selection(self, selector: Any) -> Selection | None:
-        if selector is None:
+    def _selection(self, params: Any) -> Selection | None:
+        from vecpress.adapters.faiss import selectors
+
+        if (selector := selectors.selector_of(params)) is None:
             return None
         key = selectors.fingerprint(selector)
         selection = self._selections.get(key)
         if selection is None:
-            selection = self._rows().select(self._labels.ids(selectors.selected(selector, self._all_labels())))
+            selection = self._rows().select(self._labels.ids(self._selected(selector)))
             if key is not None:
                 self._selections = dict([*self._selections.items(), (key, selection)][-KEPT_SELECTIONS:])
         return selection
