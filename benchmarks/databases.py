@@ -164,7 +164,7 @@ def truth_of(data: Path, name: str) -> GroundTruth:
     return GroundTruth(documents, queries[:QUERIES], K)
 
 
-def against_plain(data: Path, kind: str, name: str, publish: bool) -> None:
+def against_plain(data: Path, kind: str, name: str, publish: bool, timed: bool) -> None:
     http = kind == "http"
     makers = [partial(plain_chroma, http=http), partial(compressed, kind="chroma", http=http)]
     if kind == "qdrant":
@@ -175,7 +175,8 @@ def against_plain(data: Path, kind: str, name: str, publish: bool) -> None:
             partial(compressed, kind="qdrant", codes="vector", **LEAST_DISK[name]),
         ]
     header = ["Store", "Code bytes / route / candidates", "State", "Disk", "RAM", "Recall@10", "Query, ms", "Load, s"]
-    harness.report("databases", f"{kind}-{name}", header, compare(makers, truth_of(data, name)), publish)
+    table = [row if timed else row[:-2] for row in [header, *compare(makers, truth_of(data, name))]]
+    harness.report("databases", f"{kind}-{name}", table[0], table[1:], publish)
 
 
 def little_known(data: Path, kind: str, publish: bool) -> None:
@@ -197,6 +198,7 @@ def main() -> None:
     tables = [f"{kind}-{part}" for kind in ("qdrant", "chroma") for part in (*SETS, "growth")] + ["http-e5"]
     parser = harness.command_line(__doc__)
     parser.add_argument("--only", nargs="+", choices=tables, default=tables, help="the tables to measure")
+    parser.add_argument("--untimed", action="store_true", help="leave the times out, as on a busy machine")
     arguments = parser.parse_args()
     warm = vecpress.codec("trellis", 64).fit(np.random.default_rng(0).standard_normal((300, 64)))
     warm.score_candidates(np.ones(64), warm.encode(np.ones(64))[None])  # so that no store is timed loading kernels
@@ -204,7 +206,7 @@ def main() -> None:
         if part == "growth":
             little_known(arguments.data, kind, arguments.publish)
         else:
-            against_plain(arguments.data, kind, part, arguments.publish)
+            against_plain(arguments.data, kind, part, arguments.publish, not arguments.untimed)
 
 
 if __name__ == "__main__":
