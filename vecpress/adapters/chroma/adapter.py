@@ -13,7 +13,7 @@ from vecpress.adapters.chroma.fields import Fields, Ids, TextIds, to_content, to
 from vecpress.adapters.chroma.filters import ChromaDialect
 from vecpress.adapters.chroma.layouts import InEmbedding, InMetadata, Layout, PlainLayout, keeps_embeddings
 from vecpress.adapters.chroma.records import Records
-from vecpress.adapters.chroma.sizes import RECORDS_A_WRITE
+from vecpress.adapters.chroma.sizes import RECORDS_A_WRITE, graph_settings
 from vecpress.adapters.chroma.state import get_or_create, load_state, save_state
 from vecpress.adapters.database.adapter import DatabaseAdapter, Found, Survey
 from vecpress.adapters.database.batches import JSON_BYTES_A_NUMBER, by_count, by_size
@@ -91,10 +91,11 @@ class ChromaAdapter(DatabaseAdapter):
                 layout = "embedding" if keeps_embeddings(self._connection.client, space) else "metadata"
                 note = Note(layout, digest_of(state), description.migration)
                 keys = save_state(self._connection.client, state, note.digest)
+            graph = {} if self._plain else graph_settings(description.route)
             get_or_create(
                 self._connection.client,
                 self._name,
-                configuration={"hnsw": self._hnsw | {"space": space}},
+                configuration={"hnsw": graph | self._hnsw | {"space": space}},
                 metadata={NOTE_KEY: note.to_text(), **keys},
             )
         if (standing := self.load()) is None:

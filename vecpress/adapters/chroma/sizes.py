@@ -6,11 +6,14 @@ from typing import Any
 
 from vecpress.adapters.chroma.carrier import carrier_width
 from vecpress.adapters.chroma.fields import Ids, to_fields
+from vecpress.adapters.database.adapter import FULL_ROUTE_BREADTH
 from vecpress.adapters.database.footprint import Footprint
 from vecpress.adapters.description import Description
+from vecpress.codecs.routes import Route
 from vecpress.records import Content
 
 RECORDS_A_WRITE = 2000  # Chroma's file keeps the room that its log took for the largest batch
+USUAL_NEIGHBOURS, LINK_BYTES = 16, 8
 NODE_BYTES, ROW_BYTES = 172, 122  # a record: in the graph beside its floats, and in SQLite
 ID_COPIES = 2  # in each of the two
 FIELD_BYTES, FIELD_COPIES = 46, 2.3  # a metadata value is in a table and in an index, with its key
@@ -20,12 +23,21 @@ EMPTY_DATABASE_BYTES = 220_000
 MAX_SAMPLE = 500
 
 
+def graph_settings(route: Route) -> dict[str, int]:
+    """Where a store's graph differs from Chroma's default. In fewer dimensions, fewer links find as much."""
+    if route.kind == "full":
+        return {"ef_search": FULL_ROUTE_BREADTH}
+    return {"max_neighbors": 14} if route.bounded else {}
+
+
 def estimate(description: Description, rows: int, contents: Sequence[Content]) -> Footprint:
     """A store of that many records, of which `contents` are a sample."""
     assert description.route
     ram, disk = _footprint(carrier_width(description.route, description.code_size), rows, contents, for_filters=True)
     state = len(description.to_bytes())
-    return Footprint(ram + state, disk + state * 4 // 3)
+    links = graph_settings(description.route).get("max_neighbors", USUAL_NEIGHBOURS)
+    saved = rows * (USUAL_NEIGHBOURS - links) * LINK_BYTES
+    return Footprint(ram - saved + state, disk - saved + state * 4 // 3)
 
 
 def estimate_plain(dim: int, rows: int, contents: Sequence[Content]) -> Footprint:

@@ -18,6 +18,8 @@ from vecpress.records import Content, Filter, matches
 
 CANDIDATES_A_REQUEST = 8192
 SCAN_BATCH = 2048
+# A store without a sample is meant to give up no answers, so its graph is searched more widely than the usual 100.
+FULL_ROUTE_BREADTH = 160
 WIDENINGS = (1, 4, 16)  # how many times the candidates are asked for, while too few of them pass
 
 

@@ -130,7 +130,7 @@ class QdrantAdapter(DatabaseAdapter):
         layout = self._layout
         payload: bool | list[str] = whole or self._points_come_whole or (not layout.with_code and [CODE])
         answers = self._transport.search(
-            layout.searched, layout.queries(routes), count, condition, payload, layout.with_code
+            layout.searched, layout.queries(routes), count, condition, payload, layout.with_code, layout.breadth
         )
         found = []
         for points in answers:

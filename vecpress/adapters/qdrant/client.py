@@ -135,12 +135,14 @@ class ClientTransport(Transport):
         where: Native | None,
         payload: bool | list[str],
         vectors: list[str],
+        breadth: int | None,
     ) -> list[list[Point]]:
+        acorn = models.AcornSearchParams(**ACORN) if where else None
         request = models.QueryRequest(
             using=using or None,
             limit=limit,
             filter=_filter(where),
-            params=models.SearchParams.model_validate({"acorn": ACORN}) if where and not self._local else None,
+            params=None if self._local else models.SearchParams(hnsw_ef=breadth, acorn=acorn),
             with_payload=payload,
             with_vector=vectors or False,
         )

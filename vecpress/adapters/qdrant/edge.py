@@ -135,9 +135,10 @@ class EdgeTransport(Transport):
         where: Native | None,
         payload: bool | list[str],
         vectors: list[str],
+        breadth: int | None,
     ) -> list[list[Point]]:
         shard, passing = self._shard, _filter(where)
-        params = edge.SearchParams(acorn=edge.AcornSearchParams(**ACORN)) if where else None
+        params = edge.SearchParams(breadth, acorn=edge.AcornSearchParams(**ACORN) if where else None)
         return [
             shard.search(
                 edge.SearchRequest(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from vecpress.adapters.database.adapter import FULL_ROUTE_BREADTH
 from vecpress.adapters.database.batches import from_lists
 from vecpress.adapters.database.note import Note
 from vecpress.adapters.description import Description
@@ -31,6 +32,7 @@ class Layout(ABC):
     searched: str  # the vector that Qdrant searches
     with_code: list[str]  # the vector that holds the code; none if the payload does
     code_size: int
+    breadth: int | None = None  # of a search of the graph, if not the collection's own
 
     @abstractmethod
     def fill(self, points: list[NewPoint], routes: Floats, codes: Bytes) -> None:
@@ -81,6 +83,7 @@ class _Routed(Layout):
         datatype = route_datatype(self._route, note.layout)
         distance = "Euclid" if self._route.space == "l2" else "Dot"
         self.vectors = {self.searched: VectorSpec(self._route.width, distance, datatype)}
+        self.breadth = FULL_ROUTE_BREADTH if self._route.kind == "full" else None
         self._in_bytes = datatype == "uint8"
 
     def fill(self, points: list[NewPoint], routes: Floats, codes: Bytes) -> None:

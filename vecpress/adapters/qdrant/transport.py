@@ -103,7 +103,9 @@ class Transport(ABC):
         where: Native | None,
         payload: bool | list[str],
         vectors: list[str],
-    ) -> list[list[Point]]: ...
+        breadth: int | None,
+    ) -> list[list[Point]]:
+        """The nearest points of each query. `breadth` is Qdrant's `hnsw_ef`."""
 
     def optimize(self) -> None:  # noqa: B027
         """Build the graph now. A server does so by itself."""
