@@ -60,4 +60,4 @@ def _say_once(line: str) -> None:
 
 
 def announce_compiling(*_: object) -> None:
-    _say_once("Compiling kernels for this CPU. They are cached, so later runs start at once.")
+    _say_once("Compiling kernels for this CPU. Each is compiled once, and then cached.")

@@ -75,10 +75,12 @@ def migrate(
         resumed = f", of which an earlier run had written {report.resumed:,}" if report.resumed else ""
         say(f"Copied {report.count:,} records to {report.target} in {sum(report.seconds.values()):.1f} s{resumed}.")
         refined = f", refined by {report.refine}" if report.refine else ""
+        hidden = None in (report.bytes_before, report.bytes_after)
+        unseen = " (a server, or a folder of several collections, does not tell)" * hidden
         rows = [
             ("codec", f"{report.codec}{refined}: {report.code_size:,} bytes for {report.dim:,} dimensions"),
             ("vectors", _change(report.vector_bytes_before, report.vector_bytes_after, " as float32")),
-            ("on disk", _change(report.bytes_before, report.bytes_after)),
+            ("on disk", _change(report.bytes_before, report.bytes_after) + unseen),
         ]
         print_table([*rows, *_findings(report), *(("beside it", file) for file in report.files[1:])], "<<")
     _conclude(report, json)

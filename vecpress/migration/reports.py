@@ -87,7 +87,7 @@ class MigrationReport(Verification):
     codec: str
     refine: str | None
     code_size: int  # bytes a vector, with the refining code
-    bytes_before: int | None  # the whole source on disk; None on a server
+    bytes_before: int | None  # the whole source on disk; None where it cannot be seen, as on a server
     bytes_after: int | None  # the whole target on disk
     ram_bytes: int | None  # what the target needs in memory to search, where it can tell
     vector_bytes_before: int  # as float32
