@@ -53,7 +53,7 @@ def advise(
     with open_source(origin, Picks(vector, id_column, text_column)) as records:
         survey = Survey(records, metric, [*left, *records.extras, UNREADABLE], progress)
         probes = Probes(survey, queries)
-        trials = Trials(survey, probes.neighbourhoods(), destination.kind)
+        trials = Trials(survey, probes.neighbourhoods(), destination.kind, real_queries=queries is not None)
     options = sorted(trials.run(), key=lambda option: option.size)
     advice = Advice(
         source=str(origin),

@@ -35,9 +35,11 @@ SHORTCUTS_FROM = 10_000  # rows; below, a store finds nearly all that a full sca
 class Trials:
     """Codecs are fitted to the sample that a migration would draw, and judged by the queries that it would use."""
 
-    def __init__(self, survey: Survey, neighbourhoods: Neighbourhoods, kind: Kind) -> None:
+    def __init__(self, survey: Survey, neighbourhoods: Neighbourhoods, kind: Kind, real_queries: bool) -> None:
         self._survey, self._near, self._kind = survey, neighbourhoods, kind
         self._in_database = kind in DATABASES
+        # Routes and graphs are built from documents, and lose more on queries that are unlike those.
+        self._loss = SEARCH_LOSS * (2 if self._in_database and real_queries else 1)
         self._sizes = import_module(f"vecpress.adapters.{kind}.sizes")
         rows = np.arange(len(neighbourhoods.pool))
         self._timed = sample_rows(rows, TIMED_DATABASE_ROWS) if self._in_database else rows
@@ -73,7 +75,7 @@ class Trials:
         )
 
     def _after_shortcuts(self, recall: float) -> float:
-        return recall * (1 - SEARCH_LOSS * min(self._survey.vector_count / SHORTCUTS_FROM, 1))
+        return recall * (1 - self._loss * min(self._survey.vector_count / SHORTCUTS_FROM, 1))
 
     def _route_for(self, codec: Codec) -> Route | None:
         if not self._in_database:
