@@ -21,9 +21,9 @@ def warm_up():
     """Load the libraries and the kernels, so that a child spends its life on migrating."""
     for name in ("qdrant.adapter", "qdrant.edge", "chroma.adapter", "chroma.connect", "files.parquet", "faiss.native"):
         import_module(f"vecpress.adapters.{name}")
-    for name in ("chromadb.api.rust", "chromadb.telemetry.product.posthog", "pandas"):  # Chroma and Arrow import them on first use
-        with suppress(ImportError):
-            import_module(name)
+    # Chroma and Arrow import these on first use.
+    for name in ("chromadb.api.rust", "chromadb.telemetry.product.posthog", "pandas"):
+        import_module(name)
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder) / "v.npy", unit_vectors(300))
         vecpress.migrate(Path(folder) / "v.npy", f"faiss:{folder}/store", "int8")
