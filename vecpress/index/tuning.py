@@ -21,6 +21,7 @@ TOP = 10
 LIST_LOSS, HEAD_LOSS = 0.55, 0.2
 THINNING = 8  # a second trial, among one row in so many, stands for filters and for a large k
 MAX_RATIO = 0.9
+SPARE_ROWS = 600  # take about as long to scan as ten to rescore
 MARGINS = (1.9, 2.3, 2.8, 3.5)
 FULL_MARGIN = 5.0
 # Rescoring a row costs as much as scanning this many rows of the same columns, mostly in cache misses.
@@ -109,10 +110,19 @@ def _choose_ratio(
     words, sums, promises = list_scratch(len(terms.weights), lists)
     units = np.empty((len(promises), 2), np.float32)
     list_promises(terms.weights, terms.pulls, lists, words, sums, promises, units)
-    sizes, ratio = np.diff(lists.starts), highest
+    sizes, ratio = np.diff(lists.starts), MAX_RATIO
     kths = [np.maximum((scores[:, -1:] - units[:, :1]) / units[:, 1:], 0, dtype=np.float64) for scores, _ in truths]
     for kth, (_, slots) in zip(kths, truths, strict=True):
         homes = np.take_along_axis(promises, lists.starts.searchsorted(slots, "right") - 1, 1)
         ratio = min(ratio, float(np.quantile(np.divide(homes, kth, out=np.ones(homes.shape), where=kth > 0), loss)))
-    share = float((((promises[:, : len(sizes)] >= ratio * kths[0]) | (kths[0] == 0)) @ sizes).mean() / sizes.sum())
+
+    def scanned(ratio: float) -> float:
+        return float((((promises[:, : len(sizes)] >= ratio * kths[0]) | (kths[0] == 0)) @ sizes).mean())
+
+    # The loss is an average, which a small topic can exceed. Where more care costs little, it is taken.
+    allowed = 1.1 * scanned(ratio) + SPARE_ROWS
+    ratio = min(
+        next((ratio * factor for factor in (0.7, 0.8, 0.9) if scanned(ratio * factor) <= allowed), ratio), highest
+    )
+    share = scanned(ratio) / float(sizes.sum())
     return (ratio, share) if ratio > 0 and share < 0.8 else (0.0, 1.0)
