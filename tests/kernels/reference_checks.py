@@ -108,6 +108,13 @@ def check_scalar_levels():
         )
 
 
+def check_halves():
+    values = noise(30, 37) * np.float32(10.0) ** np.arange(-9, 5).repeat(3)[:30, None].astype(np.float32)
+    codec, halves = vecpress.codec("float16", 37, "dot"), values.astype(np.float16).astype(np.float32)
+    np.testing.assert_array_equal(codec.decode(codec.encode(values)), halves)
+    np.testing.assert_allclose(codec.score(np.eye(37)[-1], codec.encode(values))[0], halves[:, -1])
+
+
 def check_scan():
     """Sizes that end inside a block and a span, with and without partitions."""
     for spec, dim, rows in (("binary", 9, 17), ("ternary", 83, 300), ("int8", 21, 1000), ("trellis", 70, 8200)):

@@ -23,7 +23,7 @@ class FloatCodec(Codec):
 
         def score(codes: Bytes) -> Floats:
             scores = np.empty((len(asked), len(codes)), np.float32)
-            score_rows(asked, codes, METRICS[self.metric], np.empty(self.dim, np.float32), scores)
+            score_rows(asked, codes, METRICS[self.metric], scores)
             return scores
 
         return score

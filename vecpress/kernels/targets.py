@@ -1,4 +1,4 @@
-"""The two vector operations whose instructions must be named, with a body for each kind of processor.
+"""The vector operations whose instructions depend on the target, with a body for each kind of processor.
 
 Every body gives the same integers. `LEVEL` follows Numba's target, so NUMBA_CPU_FEATURES can force a lower one.
 """
@@ -7,16 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core.registry import cpu_target
 
-from vecpress.kernels.simd import INT32, call, pick, primitive
+from vecpress.kernels.simd import INT32, Vector, call, pick, primitive
 
 INT8, INT16 = ir.IntType(8), ir.IntType(16)
 
 
-def _level() -> str:
-    triple, _, listed = cpu_target.target_context.codegen().magic_tuple()
-    features = set(listed.split(","))
+def _level(triple: str, features: set[str]) -> str:
     if triple.startswith(("aarch64", "arm64")):
         # Every Apple processor has the dot product, though LLVM lists no features for them.
         return "neon-dot" if "+dotprod" in features or "apple" in triple else "neon"
@@ -25,7 +24,9 @@ def _level() -> str:
     return "avx2" if "+avx2" in features else "portable"
 
 
-LEVEL = _level()
+_triple, _, _features = cpu_target.target_context.codegen().magic_tuple()
+LEVEL = _level(_triple, set(_features.split(",")))
+CONVERTS_HALVES = "+f16c" in _features or LEVEL.startswith("neon")
 REGISTER_BYTES = {"avx512-vnni": 64, "avx2": 32}.get(LEVEL, 16)
 
 
@@ -95,6 +96,13 @@ def dot(context: Any, builder: Any, signature: Any, *vectors: Any) -> Any:
     return _by_register(
         builder, of_bytes if left.type.element == INT8 else of_words, sums, left, builder.bitcast(right, left.type)
     )
+
+
+@primitive(lambda halves: Vector(types.float32, halves.lanes))
+def from_halves(context: Any, builder: Any, signature: Any, halves: Any) -> Any:
+    """The floats whose float16 bits are in the lanes. Only where CONVERTS_HALVES."""
+    as_halves = builder.bitcast(halves, ir.VectorType(ir.HalfType(), halves.type.count))
+    return builder.fpext(as_halves, context.get_value_type(signature.return_type))
 
 
 def _vnni(builder: Any, name: str, sums: Any, *factors: Any) -> Any:
