@@ -6,7 +6,7 @@ import pytest
 
 from tests.store.model import canonical
 from vecpress.errors import InputError
-from vecpress.records import checked_contents, checked_ids, checked_value
+from vecpress.records import checked_contents, checked_ids, checked_value, packed_floats
 from vecpress.records.validation import MAX_ID_LENGTH, MAX_RECORD_BYTES
 
 
@@ -63,3 +63,16 @@ def test_a_records_size_is_limited():
     assert checked_contents([0], ["x" * (MAX_RECORD_BYTES - 20)])
     with pytest.raises(InputError, match="limit"):
         checked_contents([0], ["x" * (MAX_RECORD_BYTES // 2)], [{"a": "é" * (MAX_RECORD_BYTES // 4)}])
+
+
+@pytest.mark.parametrize("vectors", [[0.1, 2, True], [[0.1, 2.0], [3.0, float("inf")]], [[0.5]]])
+def test_lists_of_floats_are_packed_as_numpy_would(vectors):
+    assert packed_floats(vectors).dtype == np.float32
+    assert np.array_equal(packed_floats(vectors), np.float32(vectors))
+
+
+@pytest.mark.parametrize(
+    "vectors", [[], [[]], [1.0, "2"], [[1.0], [1.0, 2.0]], [[1.0], None], [[1.0], {2.0}], [1.0, 1j]]
+)
+def test_other_lists_are_left_to_the_checks(vectors):
+    assert packed_floats(vectors) is vectors

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 from vecpress.adapters.description import Description, MigrationState
 from vecpress.arrays import Bytes, Floats, Mask
 from vecpress.errors import MismatchError
-from vecpress.records import Content, Filter, Id
+from vecpress.records import Content, Filter, Hit, Id
 
 IN_MEMORY = "memory"  # stands for the location of a store that has none
 
@@ -94,6 +94,14 @@ class Adapter(ABC):
     @abstractmethod
     def contents(self, keys: list[Any]) -> Sequence[Content | None]:
         """The records of the candidates that won, in order; None for one that has gone since. Keys may repeat."""
+
+    def hits(self, queries: Floats, k: int, where: Filter | None, exact: bool) -> list[list[Hit]] | None:
+        """Each query's final answer by the first codec, from an adapter that scans the codes itself."""
+        return None
+
+    def read_contents(self, ids: list[Id]) -> list[Content]:
+        """`read` without the codes, where that is cheaper."""
+        return self.read(ids).contents
 
     def rough_count(self) -> int:
         """About how many records there are, where that is cheaper to tell."""

@@ -2,7 +2,7 @@
 
 from vecpress.records.filters import Filter, Where, matches, parse_filter
 from vecpress.records.types import Batch, Content, Hit, Id, Metadata, Record
-from vecpress.records.validation import checked_contents, checked_ids, checked_value
+from vecpress.records.validation import checked_contents, checked_ids, checked_value, packed_floats
 
 __all__ = [
     "Batch",
@@ -17,5 +17,6 @@ __all__ = [
     "checked_ids",
     "checked_value",
     "matches",
+    "packed_floats",
     "parse_filter",
 ]

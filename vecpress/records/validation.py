@@ -2,6 +2,7 @@
 
 import math
 import reprlib
+import struct
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,11 +20,12 @@ MAX_RECORD_BYTES = 16 * 2**20  # id, document and metadata, as JSON
 
 def checked_ids(ids: Any, *, ordered: bool = True) -> list[Id]:
     """`ids` as a list of str and int. A bare id counts as a list of one, and a set is refused if order matters."""
-    ids = list(ids) if isinstance(ids, set | frozenset) and not ordered else ids
-    listed = _column([ids] if isinstance(ids, str | int | np.integer) else ids, "ids")
-    if set(map(type, listed)) == {int} and min(listed) in INTEGERS and max(listed) in INTEGERS:
-        return listed
-    return [id if type(id) is str and 0 < len(id) <= MAX_ID_LENGTH and id.isascii() else _id(id) for id in listed]
+    if type(ids) is not list:
+        ids = list(ids) if isinstance(ids, set | frozenset) and not ordered else ids
+        ids = _column([ids] if isinstance(ids, str | int | np.integer) else ids, "ids")
+    if ids and type(ids[0]) is int and set(map(type, ids)) == {int} and min(ids) in INTEGERS and max(ids) in INTEGERS:
+        return list(ids)
+    return [id if type(id) is str and 0 < len(id) <= MAX_ID_LENGTH and id.isascii() else _id(id) for id in ids]
 
 
 def checked_contents(ids: list[Id], documents: Any = None, metadata: Any = None) -> list[Content]:
@@ -65,6 +67,23 @@ def checked_value(value: Any, depth: int = 0) -> Any:
         return checked_value(int(value) if isinstance(value, int) else float(value))
     advice = "pass its .isoformat()" if hasattr(value, "isoformat") else "use str, int, float, bool, None, list or dict"
     raise InputError(f"a value of type {kind.__name__} cannot be stored; {advice}")
+
+
+def packed_floats(vectors: Any) -> Any:
+    """A list of floats, or a list of such lists, as a float32 array, in a third of NumPy's time. All else as it is."""
+    if type(vectors) is not list or not vectors:
+        return vectors
+    rows = [vectors] if type(vectors[0]) is float else vectors
+    if set(map(type, rows)) != {list} or not rows[0] or type(rows[0][0]) is not float:
+        return vectors
+    packed, pack = bytearray(), struct.Struct(f"{len(rows[0])}f").pack
+    try:
+        for row in rows:
+            packed += pack(*row)
+    except (struct.error, OverflowError):  # the checks that follow name the cause
+        return vectors
+    values = np.frombuffer(packed, np.float32)
+    return values.reshape(len(rows), -1) if rows is vectors else values
 
 
 def _key(key: Any) -> str:

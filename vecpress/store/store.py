@@ -1,23 +1,21 @@
 """`Store`: compressed vectors with their ids, text and metadata, in any database that has an adapter."""
 
-import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Self, Unpack
+from typing import Any
 
 import numpy as np
 
 from vecpress import codecs
-from vecpress.adapters.description import Description, MigrationState
-from vecpress.adapters.protocol import IN_MEMORY, Adapter, Rows, migrate_command
-from vecpress.arrays import MAX_K, Floats, Mask, Metric, as_vectors, checked_int, checked_k
-from vecpress.codecs import Codec
-from vecpress.errors import InputError, StorageError, UnsupportedError
-from vecpress.records import Batch, Hit, Id, Record, Where, checked_contents, checked_ids, parse_filter
+from vecpress.adapters.description import Description
+from vecpress.adapters.protocol import IN_MEMORY, Rows, migrate_command
+from vecpress.arrays import MAX_K, Floats, Mask, as_vectors, checked_int, checked_k
+from vecpress.errors import InputError, UnsupportedError
+from vecpress.records import Batch, Hit, Id, Record, Where, checked_contents, checked_ids, packed_floats, parse_filter
 from vecpress.records.filters import ID, And
 from vecpress.store import coding, ranking
-from vecpress.store.settings import MIN_ROWS_TO_FIT, Options, Settings, optional_count
+from vecpress.store.handle import Handle
+from vecpress.store.settings import MIN_ROWS_TO_FIT
 
 BATCH_SIZE = 1024
 RECOUNT_SECONDS = 10  # how long a row count serves for the choice of candidates
@@ -27,68 +25,10 @@ Documents = Sequence[str | None] | str | None
 Metadatas = Sequence[Mapping[str, Any] | None] | Mapping[str, Any] | None
 
 
-class Store:
-    """Compressed vectors with their ids, text and metadata. Threads may share one.
+class Store(Handle):
+    """Compressed vectors with their ids, text and metadata. Threads may share one. It owns its adapter."""
 
-    It owns its adapter. Unless a sample, a `Codec` or `dim` tells the dimension, the first vectors do.
-    """
-
-    def __init__(self, adapter: Adapter, **options: Unpack[Options]) -> None:
-        self.adapter = adapter
-        self._description: Description | None = None
-        self._planned = self._closed = False
-        self._creating = threading.Lock()
-        self._rows, self._recount_at = 0, 0.0
-        try:
-            self._settings = Settings.of(options)
-            self._candidates = optional_count("candidates", options.get("candidates"), MAX_K)
-            sample = self._settings.checked_sample(options.get("sample"))
-            if sample is not None:
-                self._settings = replace(self._settings, dim=sample.shape[1])
-            if self.description is None:
-                self._begin(sample, options.get("create", True))
-        except BaseException:
-            adapter.close()
-            raise
-
-    @property
-    def description(self) -> Description | None:
-        """How the store's codes are read; None until its dimension is known."""
-        if self._closed:
-            raise StorageError(f"the store {self.location} is closed")
-        if self._description is None and (stored := self.adapter.load()):
-            self._settings.check(stored, self.location)
-            self._description = stored
-        return self._description
-
-    @property
-    def location(self) -> str:
-        return self.adapter.location
-
-    @property
-    def codec(self) -> Codec | None:
-        return self.description.codec if self.description else None
-
-    @property
-    def refine(self) -> Codec | None:
-        return self.description.refine if self.description else None
-
-    @property
-    def dim(self) -> int | None:
-        return self.description.dim if self.description else None
-
-    @property
-    def metric(self) -> Metric:
-        return (self.description or self._settings).metric or "cosine"
-
-    @property
-    def model(self) -> str | None:
-        return (self.description or self._settings).model
-
-    @property
-    def migration(self) -> MigrationState | None:
-        """The state of the migration that is still filling this store, if one is."""
-        return (self.description or self._settings).migration
+    _rows, _recount_at = 0, 0.0
 
     def upsert(self, ids: Ids, vectors: Any, documents: Documents = None, metadata: Metadatas = None) -> None:
         """Add records, wholly replacing those of the same ids. If an id repeats, its last record counts.
@@ -133,28 +73,35 @@ class Store:
         One 1-D query gives one flat list. `vectors` puts the decoded vector on each hit. `exact` turns the
         index's shortcuts off, and `candidates` overrides how many are reranked.
         """
-        description, k, tree = self.description, checked_k(k), parse_filter(where)
+        description, k, tree = self.description, checked_k(k), None if where is None else parse_filter(where)
+        candidates = self._candidates if candidates is None else checked_int("candidates", candidates, 1, MAX_K)
+        given = packed_floats(queries)
+        results: list[list[Hit]] | None = None
         if description is None:
-            rows = as_vectors(queries, None, self.metric, name="queries")
-            results: list[list[Hit]] = [[] for _ in rows]
+            results = [[] for _ in as_vectors(given, None, self.metric, name="queries")]
         else:
-            rows = as_vectors(queries, description.dim, description.metric, name="queries")
-            count = (
-                optional_count("candidates", candidates, MAX_K)
-                or self._candidates
-                or self._candidate_count(description, k)
-            )
-            request = ranking.Request(k, max(count, k), tree, exact, vectors)
-            results = ranking.search(self.adapter, description, rows, request)
-        return results[0] if len(rows) == 1 and _is_flat(queries) else results
+            rows = as_vectors(given, description.dim, description.metric, name="queries")
+            if not vectors and not description.refine:
+                results = self.adapter.hits(rows, k, tree, exact)
+            if results is None:
+                count = max(candidates or self._candidate_count(description, k), k)
+                results = ranking.search(
+                    self.adapter, description, rows, ranking.Request(k, count, tree, exact, vectors)
+                )
+        return results[0] if len(results) == 1 and np.ndim(given) == 1 else results
 
     def get(self, ids: Ids, *, vectors: bool = True) -> list[Record]:
         """The records of `ids`, in the order asked. Unknown ids are left out."""
         wanted = checked_ids(ids, ordered=False)
         if not wanted or not self._exists():
             return []
-        rows = self.adapter.read(list(dict.fromkeys(wanted)))
-        found = {record.id: record for record in coding.as_records(self._description, rows, vectors)}
+        distinct = list(dict.fromkeys(wanted))
+        if vectors:
+            rows = self.adapter.read(distinct)
+            records = coding.as_records(self.description, rows, vectors)
+        else:
+            records = [Record(id, None, text, metadata) for id, text, metadata in self.adapter.read_contents(distinct)]
+        found = {record.id: record for record in records}
         return [found[id] for id in wanted if id in found]
 
     def batches(
@@ -222,22 +169,6 @@ class Store:
         if self.description:
             self.adapter.optimize()
 
-    def save_migration(self, state: MigrationState | None) -> None:
-        """Record a migration's progress; None marks the store as finished."""
-        self._settings = replace(self._settings, migration=state if state is not None else self._settings.migration)
-        if description := self.description:
-            self.adapter.save_migration(state)
-            self._description = replace(description, migration=state)
-        else:
-            self._settings = replace(self._settings, migration=state)
-            self.adapter.save_plan(self._settings.plan)
-
-    def close(self) -> None:
-        """Release the store. Writes do not wait for this to become durable."""
-        if not self._closed:
-            self._closed = True
-            self.adapter.close()
-
     def __len__(self) -> int:
         return self.count()
 
@@ -250,50 +181,15 @@ class Store:
     def __contains__(self, id: Id) -> bool:
         return bool(self.get([id], vectors=False))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.location}>"
-
-    def __reduce__(self) -> Any:
-        raise UnsupportedError("a store cannot be pickled; pass its location to the other process and open it there")
-
-    def _begin(self, sample: Floats | None, create: bool) -> None:
-        """Create the store, or plan it if its dimension is not known yet."""
-        plan = self.adapter.load_plan()
-        if plan is not None:
-            self._settings.check_finished(plan.get("migration"), self.location)
-            self._settings = self._settings.following(plan)
-        elif not create:
-            raise InputError(f"there is no store at {self.location}")
-        if self._settings.dim:
-            self._create(self._settings.dim, sample)
-            return
-        if plan != self._settings.plan:
-            self.adapter.save_plan(self._settings.plan)
-        self._planned = self.adapter.load_plan() is not None
-
-    def _create(self, dim: int, sample: Floats | None) -> None:
-        with self._creating:
-            if self.description is None:
-                stands = self.adapter.create(self._settings.describe(dim, sample, self.adapter.uses_route))
-                replace(self._settings, dim=dim).check(stands, self.location)
-                self._description = stands
-
-    def _exists(self) -> bool:
-        return self.description is not None or self._planned
-
     def _write(
         self, ids: Any, vectors: Any, documents: Any, metadata: Any, has_vector: Mask | None = None, fit: bool = False
     ) -> int:
         """Check everything, and only then write. Returns the number of vectors."""
         listed = checked_ids(ids)
         contents = checked_contents(listed, documents, metadata)
-        present, has_vector = coding.checked_vectors(vectors, len(listed), self.dim, self.metric, has_vector)
+        present, has_vector = coding.checked_vectors(
+            packed_floats(vectors), len(listed), self.dim, self.metric, has_vector
+        )
         if not listed:
             return 0
         if present is not None and self._description is None:
@@ -316,11 +212,6 @@ class Store:
         if description.route and time.monotonic() >= self._recount_at:
             self._rows, self._recount_at = self.adapter.rough_count(), time.monotonic() + RECOUNT_SECONDS
         return ranking.candidate_count(description, k, self._rows)
-
-
-def _is_flat(queries: Any) -> bool:
-    """Whether valid `queries` are one 1-D vector."""
-    return not hasattr(queries[0], "__len__") if isinstance(queries, list | tuple) else np.asarray(queries).ndim == 1
 
 
 def _advice(description: Description, location: str) -> str | None:

@@ -153,6 +153,19 @@ def test_a_read_only_folder_can_be_searched_and_refuses_writes(location):
         finish(start(reader))
 
 
+@pytest.mark.parametrize("vectors", [False, True])
+def test_a_reader_that_may_not_write_follows_a_writer(location, monkeypatch, vectors):
+    with vecpress.open(location, codec="float32", metric="l2") as store:
+        write(store, [0], 0)
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with vecpress.open(location) as reader:
+        assert reader.get([0], vectors=vectors)[0].document == "step 0"
+        monkeypatch.undo()
+        with vecpress.open(location) as writer:
+            write(writer, [0], 1)
+            assert reader.get([0], vectors=vectors)[0].document == "step 1"
+
+
 @pytest.mark.parametrize("in_memory", [False, True])
 def test_an_interrupted_write_changes_nothing(location, in_memory, monkeypatch):
     store = vecpress.open(None if in_memory else location, codec="float32", metric="l2")
@@ -175,6 +188,9 @@ def check_search(store, where):
     (step,) = {hit.metadata["step"] for hit in hits}
     assert sorted(hit.id for hit in hits) == list(range(50))
     assert hits[0].score == pytest.approx(-np.sum((POOL[0] - POOL[step % 1000]) ** 2), abs=1e-3)
+    for record in store.get(range(50)):
+        assert np.array_equal(record.vector, POOL[record.metadata["step"] % 1000])
+    assert len({record.document for record in store.get(range(1000), vectors=False)}) == 1
 
 
 @pytest.mark.usefixtures("frequent_snapshots")

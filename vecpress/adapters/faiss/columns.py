@@ -41,7 +41,7 @@ class Columns:
     def passing(self, connection: Connection, next_row: int, tree: Filter) -> Ints:
         """The rows that pass, ascending."""
         if next_row > self._next_row:
-            new = np.array(table.rows_between(connection, self._next_row, next_row), np.int64)
+            new = np.array(table.rows_from(connection, self._next_row), np.int64)
             self._rows, self._live = np.append(self._rows, new), np.append(self._live, np.ones(len(new), bool))
             self._next_row = next_row
         names = set(_fields(tree))
@@ -68,10 +68,10 @@ class Columns:
         start = min(len(column.codes) for column in behind.values())
         rows: list[int] = []
         codes: dict[str, list[int]] = {name: [] for name in behind}
-        for row, content in table.contents_from(connection, int(self._rows[start])):
-            rows.append(row)
+        for stored in table.contents_from(connection, int(self._rows[start])):
+            rows += [row for row, _, _ in stored]
             for name, column in behind.items():
-                codes[name].append(column.code(field_value(content, name)))
+                codes[name] += [column.code(field_value(content, name)) for _, content, _ in stored]
         positions = np.searchsorted(self._rows, rows)
         for name, column in behind.items():
             filled = np.append(column.codes[:start], np.zeros(len(self._rows) - start, np.intp))

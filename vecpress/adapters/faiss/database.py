@@ -59,6 +59,11 @@ class Database:
         if error is not None:
             self._translate(error)
 
+    @property
+    def connection(self) -> sqlite3.Connection:
+        """Use it with the lock held. `changed` may replace it."""
+        return self._connection or self._connect()
+
     def exists(self) -> bool:
         return self.path is None or self._connection is not None or os.path.exists(self.path)  # noqa: PTH110
 
@@ -97,7 +102,7 @@ class Database:
             self._version = self._stamp() if self._frozen else None
             return True
         before = self._version
-        self._version = (self._connection or self._connect()).execute("PRAGMA data_version").fetchone()
+        self._version = self.connection.execute("PRAGMA data_version").fetchone()
         return bool(self._version != before)
 
     @contextmanager

@@ -9,20 +9,21 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
-import orjson
+from orjson import dumps, loads
 
 from vecpress import blobs
 from vecpress.adapters.faiss.database import select_in
 from vecpress.arrays import Bytes
 from vecpress.errors import FormatError
-from vecpress.records import Content, Id
+from vecpress.records import Content, Hit, Id
 
-_CONTENT = "SELECT row, id, document, metadata, checksum FROM records"
+_CONTENT_IN = "SELECT row, id, document, metadata, checksum FROM records WHERE row IN"
 _STORED = "SELECT row, id, document, metadata, checksum, refine FROM records"
 _SIGNED_LIMIT = 2**63
 _CRC_OF_SEALED = 0x2144DF1C  # the CRC-32 of any bytes that end in their own
 RECENT_BYTES, RECENT_OVERHEAD = 16 * 2**20, 300
 
+Texts = tuple[Id, str | None, str | None]  # a record with its metadata still as JSON
 Stored = tuple[int, Content, bytes | None]  # row, record, and the `refine` column, which is None without a vector
 
 
@@ -31,7 +32,7 @@ def insert(connection: Connection, first_row: int, contents: list[Content], refi
 
     def stored() -> Iterator[tuple[Any, ...]]:
         for row, ((id, document, metadata), code) in enumerate(zip(contents, refine, strict=True), first_row):
-            key, text = _key(id), orjson.dumps(metadata).decode() if metadata else None
+            key, text = _key(id), dumps(metadata).decode() if metadata else None
             checksum = _checksum(row, key, document, text)
             yield row, key, document, text, checksum, code and code + crc32(code, row).to_bytes(4, "little")
 
@@ -47,44 +48,67 @@ def rows_of(connection: Connection, ids: list[Id]) -> list[int]:
     return [row for (row,) in select_in(connection, "SELECT row FROM records WHERE id IN", list(map(_key, ids)))]
 
 
-def rows_between(connection: Connection, start: int, stop: int, limit: int = -1) -> list[int]:
-    query = "SELECT row FROM records WHERE row >= ? AND row < ? ORDER BY row LIMIT ?"
-    return [row for (row,) in connection.execute(query, (start, stop, limit))]
+def rows_from(connection: Connection, start: int) -> list[int]:
+    return [row for (row,) in connection.execute("SELECT row FROM records WHERE row >= ? ORDER BY row", (start,))]
+
+
+def records_between(connection: Connection, start: int, stop: int, limit: int) -> list[Stored]:
+    return _stored(
+        connection.execute(f"{_STORED} WHERE row >= ? AND row < ? ORDER BY row LIMIT ?", (start, stop, limit))
+    )
 
 
 def records(connection: Connection, rows: list[int]) -> list[Stored]:
     """Those of the distinct `rows` that exist, ascending if they were given so."""
-    return [_stored(*found) for found in select_in(connection, f"{_STORED} WHERE row IN", rows)]
+    return _stored(select_in(connection, f"{_STORED} WHERE row IN", rows))
 
 
 def records_of(connection: Connection, ids: list[Id]) -> list[Stored]:
     """Those of the distinct `ids` that exist."""
-    return [_stored(*found) for found in select_in(connection, f"{_STORED} WHERE id IN", list(map(_key, ids)))]
+    return _stored(select_in(connection, f"{_STORED} WHERE id IN", list(map(_key, ids))))
 
 
 class Recent:
     """The contents of recent hits. What a row holds never changes, so they need no invalidation."""
 
     def __init__(self) -> None:
-        self._texts: dict[int, tuple[Id, str | None, str]] = {}
+        self._texts: dict[int, Texts] = {}
         self._size = 0
 
     def contents(self, connection: Connection, rows: list[int]) -> list[Content | None]:
         """The records in `rows`, in order; None for one that is gone. Each has metadata of its own."""
+        texts = self._having(connection, [rows])
+        return [found and (found[0], found[1], loads(found[2]) if found[2] else {}) for found in map(texts.get, rows)]
+
+    def hits(self, connection: Connection, rows: list[list[int]], scores: list[list[float]]) -> list[list[Hit]] | None:
+        """The same as each query's hits; None if any record is gone."""
+        texts_of = self._having(connection, rows).__getitem__
+        try:
+            return [
+                [
+                    Hit(id, score, document, loads(text) if text else {})
+                    for (id, document, text), score in zip(map(texts_of, best), scores[query], strict=True)
+                ]
+                for query, best in enumerate(rows)
+            ]
+        except KeyError:
+            return None
+
+    def _having(self, connection: Connection, rows: list[list[int]]) -> dict[int, Texts]:
         texts = self._texts
-        if unknown := [row for row in rows if row not in texts]:
-            for row, key, document, text, checksum in select_in(connection, f"{_CONTENT} WHERE row IN", unknown):
-                texts[row] = _checked_id(row, key, document, text, checksum), document, text or "{}"
-                self._size += RECENT_OVERHEAD + len(document or "") + len(text or "")
-            if self._size > RECENT_BYTES:
-                self._texts, self._size = {}, 0
-        return [found and (found[0], found[1], orjson.loads(found[2])) for found in map(texts.get, rows)]
+        if unknown := [row for some in rows for row in some if row not in texts]:
+            size = self._size + RECENT_OVERHEAD * len(unknown)
+            for row, key, document, text, checksum in select_in(connection, _CONTENT_IN, sorted(unknown)):
+                texts[row] = _checked_id(row, key, document, text, checksum), document, text
+                size += len(document or "") + len(text or "")
+            self._texts, self._size = (texts, size) if size <= RECENT_BYTES else ({}, 0)
+        return texts
 
 
-def contents_from(connection: Connection, start: int) -> Iterator[tuple[int, Content]]:
-    """Every row from `start` on, with its record."""
-    for stored in connection.execute(f"{_CONTENT} WHERE row >= ? ORDER BY row", (start,)):
-        yield stored[0], _content(*stored)
+def contents_from(connection: Connection, start: int) -> Iterator[list[Stored]]:
+    """Every record from the row `start` on, in batches."""
+    cursor = connection.execute(f"{_STORED} WHERE row >= ? ORDER BY row", (start,))
+    return map(_stored, iter(lambda: cursor.fetchmany(256), []))
 
 
 def refining_codes(connection: Connection, rows: list[int], size: int) -> Bytes:
@@ -136,12 +160,11 @@ def _checksum(row: int, key: Any, document: Any, text: Any) -> int:
     return crc32(f"{row}{key!a}{document}{text}".encode())
 
 
-def _content(row: int, key: Any, document: Any, text: Any, checksum: Any) -> Content:
-    return _checked_id(row, key, document, text, checksum), document, orjson.loads(text) if text else {}
-
-
-def _stored(row: int, key: Any, document: Any, text: Any, checksum: Any, sealed: Any) -> Stored:
-    return row, _content(row, key, document, text, checksum), sealed
+def _stored(found: Iterable[Any]) -> list[Stored]:
+    return [
+        (row, (_checked_id(row, key, document, text, checksum), document, loads(text) if text else {}), sealed)
+        for row, key, document, text, checksum, sealed in found
+    ]
 
 
 def _damaged(row: int) -> FormatError:
