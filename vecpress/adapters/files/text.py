@@ -1,6 +1,5 @@
 """Tables written as text. Parsing is slow, so it is done once, into a temporary file that later passes read."""
 
-import marshal
 import re
 import tempfile
 from abc import abstractmethod
@@ -9,9 +8,9 @@ from itertools import chain
 from pathlib import Path
 
 import jiter
-import numpy as np
 
 from vecpress.adapters.files.base import Picks, chunks
+from vecpress.adapters.files.spool import Spool
 from vecpress.adapters.files.table import HEAD_ROWS, Row, Table
 from vecpress.arrays import Floats
 from vecpress.errors import FormatError, InputError, StorageError
@@ -24,14 +23,13 @@ class TextTable(Table):
     def __init__(self, path: Path, picks: Picks, header: Sequence[str] = ()) -> None:
         super().__init__(path)
         self._count = 0
-        self._sizes: list[int] = []  # of the chunks in the temporary file
         parsed = chunks(self._parse(path), CHUNK_ROWS)
         first = next(parsed, None)
         if first is None:
             raise InputError(f"{path} holds no records")
         names = dict.fromkeys(chain(header, *first))
         self._find_columns({name: [row[name] for row in first if name in row][:HEAD_ROWS] for name in names}, picks)
-        self._spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._spool = Spool[tuple[Floats, list[Row]]]()
         try:
             for rows in chain([first], parsed):
                 self._find_named_columns(dict.fromkeys(chain.from_iterable(rows)), picks)  # a key may first appear late
@@ -44,22 +42,14 @@ class TextTable(Table):
     def _parse(self, path: Path) -> Iterator[Row]: ...
 
     def _keep(self, vectors: Floats, rows: list[Row]) -> None:
-        data = memoryview(marshal.dumps((vectors.tobytes(), rows)))
-        self._sizes.append(len(data))
         self._count += len(rows)
         try:
-            while data:
-                data = data[self._spool.write(data) :]
+            self._spool.append((vectors, rows))
         except OSError as error:
             raise StorageError(f"cannot keep {self.location} in {tempfile.gettempdir()}: {error}") from error
 
     def _chunks(self, size: int) -> Iterator[tuple[Floats, list[Row]]]:
-        offset = 0
-        for length in self._sizes:
-            self._spool.seek(offset)
-            floats, rows = marshal.loads(self._spool.read(length))
-            offset += length
-            vectors = np.frombuffer(floats, np.float32).reshape(-1, self.dim).copy()
+        for vectors, rows in self._spool:
             for start in range(0, len(rows), size):
                 yield vectors[start : start + size], rows[start : start + size]
 
