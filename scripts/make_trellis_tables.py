@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vecpress.kernels.planes import BINARY_DIGITS, GROUP, Grid, coordinates
+from vecpress.kernels.decode import Coordinates
+from vecpress.kernels.planes import GROUP, Grid
 from vecpress.kernels.trellis import Viterbi, parity_tables, subset_labels
 
 TARGET = Path(__file__).parent.parent / "vecpress" / "codecs" / "trellis_tables.py"
@@ -22,11 +23,11 @@ def distortion(polynomials: tuple[int, int], depth: int, step: float, bend: floa
     labels, groups, sample = subset_labels(polynomials), WIDTH // GROUP, SAMPLE[:rows]
     stretch = np.full(WIDTH, step, np.float32)
     depths, bends = np.full(groups, depth, np.uint8), np.full(groups, bend, np.float32)
-    grid = Grid(depths, bends, stretch, BINARY_DIGITS, parity_tables(labels))
+    grid = Grid(depths, bends, stretch, parity=parity_tables(labels))
     codes = np.empty((rows, groups * depth), np.uint8)
     ones = np.ones(WIDTH, np.float32)
     Viterbi(grid, labels, ones, ones * 1.3 / 4**depth, ones).encode(sample, codes)
-    decoded, wide = coordinates(codes, grid).astype(np.float64), sample.astype(np.float64)
+    decoded, wide = Coordinates(grid)(codes).astype(np.float64), sample.astype(np.float64)
     return float(np.mean(1 - np.vecdot(wide, decoded) ** 2 / np.vecdot(wide, wide) / np.vecdot(decoded, decoded)))
 
 

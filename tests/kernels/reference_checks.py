@@ -12,9 +12,9 @@ from vecpress.codecs.trellis import LABELS
 from vecpress.codecs.trellis_tables import BENDS, DISTORTIONS, POLYNOMIALS, STEPS
 from vecpress.index import VectorIndex
 from vecpress.kernels import lists, simd
+from vecpress.kernels.decode import Coordinates
 from vecpress.kernels.jit import kernel
 from vecpress.kernels.matrix import TILE, Matrix, as_tiles
-from vecpress.kernels.planes import coordinates
 from vecpress.kernels.rotation import Butterflies, split_mix
 from vecpress.kernels.targets import LEVEL
 from vecpress.kernels.trellis import Viterbi
@@ -90,7 +90,7 @@ def check_viterbi():
         grid = vecpress.codec(f"trellis:bits={depth}", 128).linear_form.grid._replace(stretch=stretch)
         codes = np.empty((4, 16 * depth), np.uint8)
         Viterbi(grid, LABELS, np.ones(128), np.full(128, DISTORTIONS[depth]), np.ones(128)).encode(rows, codes)
-        found = coordinates(codes, grid)
+        found = Coordinates(grid)(codes)
         np.testing.assert_allclose(found, [decode_trellis(code, depth) for code in codes], rtol=1e-5)
         # Costs are rounded, and a subset's best level is chosen before bending, so a rare row misses the optimum.
         ratios = ((rows - found) ** 2).sum(axis=1) / [least_trellis_error(row, depth) for row in rows]

@@ -161,8 +161,14 @@ class Codec(ABC):
         if stacked.ndim != 3 or len(stacked) != len(rows):
             raise InputError(f"codes must have the shape [{len(rows)}, candidates, {self.code_size}]")
         scores = np.empty(stacked.shape[:2], np.float32)
-        for row in range(len(rows)):
-            scores[row] = self._scorer(rows[row : row + 1])(self.checked_codes(stacked[row]))[0]
+        form, count = self.linear_form, stacked.shape[1]
+
+        def score_chunk(start: int, stop: int) -> None:
+            checked = self.checked_codes(stacked[start:stop].reshape(-1, stacked.shape[2]))
+            scorer = form.own_scorer if form else self._scorer
+            scores[start:stop] = scorer(rows[start:stop])(checked)
+
+        run_split(score_chunk, len(rows) if count else 0, chunk_rows(self.dim) // (count + 1) + 1 if form else 1)
         return scores
 
     def embed(self, vectors: Floats) -> Floats:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from vecpress.arrays import Bytes, Floats
-from vecpress.kernels.planes import Grid, coordinates
+from vecpress.kernels.decode import Coordinates
+from vecpress.kernels.planes import Grid
 
 
 class QueryTerms(NamedTuple):
@@ -40,23 +42,33 @@ class LinearForm:
     to_planes: Callable[[Bytes], Bytes] = _unchanged
     from_planes: Callable[[Bytes], Bytes] = _unchanged
 
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.grid)
+
     def read(self, planes: Bytes) -> tuple[Floats, RowTerms]:
         """The coordinates [n, width] and terms of `planes` [n, columns]."""
-        found = coordinates(planes, self.grid)
+        found = self.coordinates(planes)
         return found, self.row_terms(planes, found)
 
     def scorer(self, queries: Floats) -> Callable[[Bytes], Floats]:
-        weights, pulls, constants = self.query_terms(queries)
+        """From codes [n, code_size] to the scores [n_queries, n] of every query."""
+        return partial(self._scores, self.query_terms(queries), 1)
 
-        def score(codes: Bytes) -> Floats:
-            found, (scales, offsets) = self.read(self.to_planes(codes))
-            scores = weights @ found.T
-            scores *= scales
-            scores += pulls[:, None] * offsets
-            scores += constants[:, None]
-            return scores
+    def own_scorer(self, queries: Floats) -> Callable[[Bytes], Floats]:
+        """From codes [n_queries * c, code_size] to the scores [n_queries, c] of each query with its own."""
+        return partial(self._scores, self.query_terms(queries), len(queries))
 
-        return score
+    def _scores(self, terms: QueryTerms, sets: int, codes: Bytes) -> Floats:
+        """Queries and codes are cut into so many `sets`, and scored within each."""
+        weights, pulls, constants = terms
+        found, (scales, offsets) = self.read(self.to_planes(codes))
+        width, count = found.shape[1], len(found) // sets
+        scores = (weights.reshape(sets, -1, width) @ found.reshape(sets, count, width).mT).reshape(len(weights), count)
+        scores *= scales.reshape(sets, count)
+        scores += pulls[:, None] * offsets.reshape(sets, count)
+        scores += constants[:, None]
+        return scores
 
 
 def anchored_terms(weights: Floats, along: Floats, energy: Floats, metric: str) -> QueryTerms:

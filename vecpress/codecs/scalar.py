@@ -19,7 +19,7 @@ from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms, anchored_term
 from vecpress.codecs.specs import one_of
 from vecpress.errors import InputError
 from vecpress.kernels.levels import encode_scalars, level_scratch
-from vecpress.kernels.planes import GROUP, NO_PARITY, TERNARY_DIGITS, Grid, Packing, coordinates
+from vecpress.kernels.planes import GROUP, TERNARY_DIGITS, Grid, Packing
 from vecpress.kernels.rows import Anchor
 
 MIN_OVERLOAD = 0.5
@@ -134,7 +134,7 @@ class ScalarCodec(Codec):
         return self._from_slots(found) * self._reach(found)[:, None] + self.origin
 
     def _coordinates(self, codes: Bytes) -> Floats:
-        return coordinates(self.linear_form.to_planes(codes), self.linear_form.grid)
+        return self.linear_form.coordinates(self.linear_form.to_planes(codes))
 
     @cached_property
     def _mean_axis(self) -> tuple[Floats, np.float32, np.float32]:
@@ -241,7 +241,7 @@ class Ternary(ScalarCodec):
     def _grid(self) -> Grid:
         groups = self.code_size
         stretch = self._to_slots(self.step[None])[0]
-        return Grid(np.ones(groups, np.uint8), np.zeros(groups, np.float32), stretch, TERNARY_DIGITS, NO_PARITY)
+        return Grid(np.ones(groups, np.uint8), np.zeros(groups, np.float32), stretch, TERNARY_DIGITS)
 
     def _to_slots(self, rows: Floats) -> Floats:
         slots = np.zeros((len(rows), self.code_size * GROUP), np.float32)

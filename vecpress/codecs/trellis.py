@@ -17,7 +17,7 @@ from vecpress.codecs.side import Doubles, Field
 from vecpress.codecs.trellis_tables import BENDS, DISTORTIONS, POLYNOMIALS, STEPS
 from vecpress.errors import InputError
 from vecpress.kernels.matrix import UNIT, Matrix
-from vecpress.kernels.planes import BINARY_DIGITS, GROUP, Grid
+from vecpress.kernels.planes import GROUP, Grid
 from vecpress.kernels.rotation import Butterflies
 from vecpress.kernels.rows import Anchor, padded
 from vecpress.kernels.trellis import Viterbi, parity_tables, subset_labels
@@ -145,7 +145,7 @@ class Trellis(Codec):
         """Coarse coordinates are stretched back to their true variance, which ranks better than the least error."""
         steps, bends = self._by_coordinate(STEPS), self._by_coordinate(BENDS)[::GROUP].copy()
         stretch = steps * self._spreads / np.sqrt(1 - self._by_coordinate(DISTORTIONS))
-        grid = Grid(self._depths, bends, stretch, BINARY_DIGITS, PARITY)
+        grid = Grid(self._depths, bends, stretch, parity=PARITY)
         return LinearForm(grid, np.reciprocal(steps[::GROUP]), self._query_terms, self._row_terms)
 
     @cached_property

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from vecpress.codecs.form import LinearForm
 from vecpress.kernels.blocks import Order
-from vecpress.kernels.planes import GROUP, TERNARY_DIGITS
+from vecpress.kernels.decode import words_of
+from vecpress.kernels.planes import GROUP
 from vecpress.kernels.scan import BINARY_PATTERNS, TERNARY_PATTERNS, Head
 
 Kind = tuple[int, bool, float, float]  # of a group: its depth, whether a plane is implied, its bend and its spread
@@ -18,7 +19,7 @@ class Heads:
 
     def __init__(self, form: LinearForm, columns: int) -> None:
         grid = form.grid
-        self._ternary = grid.digits is TERNARY_DIGITS
+        self._ternary, self._stretch, self._words = bool(len(grid.digits)), grid.stretch, words_of(grid)
         self._kinds = [
             (int(depth), bool(len(grid.parity)), float(bend), float(spread))
             for depth, bend, spread in zip(grid.depths, grid.bends, form.spreads, strict=True)
@@ -30,14 +31,17 @@ class Heads:
         variances = np.square(grid.stretch, dtype=np.float64).reshape(-1, GROUP).sum(axis=1)
         by_kind = {kind: self._gains(kind) for kind in set(self._kinds)}
         gains = np.concatenate([by_kind[kind] for kind in self._kinds]) * variances[self._groups] ** 2
-        by_gain = np.argsort(-gains, kind="stable")
-        self.order: Order = np.concatenate([by_gain, np.arange(self.planes, columns)]).astype(np.uint32)
+        by_gain = np.argsort([-gains[word].mean() for word in self._words], kind="stable")
+        planes = [plane for word in by_gain for plane in self._words[word]]
+        self.order: Order = np.array([*planes, *range(self.planes, columns)], np.uint32)
 
     def check_order(self, order: Order) -> None:
-        """A stored order may differ from ours by rounding, but must hold each plane, and a group's highest first."""
+        """A stored order may differ from ours by rounding, but must hold whole words, and high planes before low."""
         planes = order[: self.planes]
         whole = np.array_equal(np.sort(order), np.arange(len(order))) and planes.max() < self.planes
-        if not whole or (np.diff(planes[np.argsort(self._groups[planes], kind="stable")]) != 1).any():
+        together = (np.diff(np.argsort(order)[word]) for word in self._words)
+        falling = np.diff(planes[np.argsort(self._groups[planes], kind="stable")]) if whole else planes
+        if not whole or (np.concatenate([falling, *together]) != 1).any():
             raise ValueError("its columns are in an impossible order")
 
     def first(self, count: int, order: Order) -> Head:
@@ -51,7 +55,11 @@ class Heads:
         ]
         shares = np.array([estimate[1:] for estimate in estimates], np.float32).T.copy()
         return Head(
-            groups, np.array(factors, np.float32), shares, TERNARY_PATTERNS if self._ternary else BINARY_PATTERNS
+            groups,
+            np.array(factors, np.float32),
+            shares,
+            self._stretch,
+            TERNARY_PATTERNS if self._ternary else BINARY_PATTERNS,
         )
 
     def _gains(self, kind: Kind) -> NDArray[np.float64]:

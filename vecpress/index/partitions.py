@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from vecpress.arrays import Floats, Ints
+from vecpress.arrays import Floats, Ints, sample_rows
 from vecpress.codecs.base import chunk_rows
 from vecpress.kernels import lists as kernels
 from vecpress.kernels.lists import BIAS, OFFSET, OFFSET_SPREAD, RADIUS, SCALE, ZERO_POINT, Lists, list_scratch
@@ -18,7 +18,7 @@ from vecpress.threads import run_split
 
 ROUNDS = 6
 SAMPLE_PER_LIST = 40
-MAX_SAMPLE_VALUES = 1 << 26
+CENTRE_ROWS = 4096
 MEMORY_SHARE = 0.068  # of the codes and ids, for the centroids
 SPREADS = 2.5  # a list promises its mean score and this many standard deviations
 
@@ -109,28 +109,25 @@ def partition(
     Up to `new_lists` centroids compete with the `fixed` ones, so that rows on a new topic get lists of their own.
     """
     random = np.random.default_rng(0)
-    width = read(np.zeros(1, np.int64))[0].shape[1]
-    count = min(rows, new_lists * SAMPLE_PER_LIST, max(MAX_SAMPLE_VALUES // width, 8 * new_lists))
-    points, offsets = read(np.sort(random.choice(rows, count, replace=False)))
+    count = min(rows, new_lists * SAMPLE_PER_LIST)
+    sample = np.sort(random.choice(rows, count, replace=False))  # read anew in each round, which costs no memory
     if fixed is None:
-        centre = np.append(points.mean(axis=0), offsets.mean()).astype(np.float32)
+        points, offsets = read(sample_rows(sample, CENTRE_ROWS))
+        centre, width = np.append(points.mean(axis=0), offsets.mean()).astype(np.float32), points.shape[1]
         fixed = Centroids(np.empty((0, width), np.int8), np.empty((5, 0), np.float32), centre, offsets_count)
-    points, offsets = fixed.centred((points, offsets))
-    old, none = len(fixed.entries), np.zeros(new_lists, np.float32)
-    picks = random.choice(count, new_lists, replace=False)
-    means, mean_offsets = points[picks], offsets[picks]
+    base, old, none = fixed, len(fixed.entries), np.zeros(new_lists, np.float32)
+    means, mean_offsets = base.centred(read(sample_rows(sample, new_lists)))
     for round_ in range(ROUNDS):
-        trial = fixed.grown(means, mean_offsets, none, none)
-        tally = _Tally(trial, lambda start, stop: (points[start:stop], offsets[start:stop]), count)
+        trial = base.grown(means, mean_offsets, none, none)
+        tally = _Tally(trial, lambda start, stop: base.centred(read(sample[start:stop])), count)
         means, mean_offsets, _, _ = tally.moments(slice(None))
         starved = tally.sizes[old:] < count / new_lists / 5
         if round_ < ROUNDS - 2:  # a starved list starts again beside a random row's list, most likely a large one
-            picks = random.choice(count, starved.sum())
-            means[old:][starved] = 0.8 * means[tally.nearest[picks]] + 0.2 * points[picks]
+            picks = np.sort(random.choice(count, starved.sum()))
+            means[old:][starved] = 0.8 * means[tally.nearest[picks]] + 0.2 * base.centred(read(sample[picks]))[0]
             mean_offsets[old:][starved] = mean_offsets[tally.nearest[picks]]
         means, mean_offsets = means[old:], mean_offsets[old:]
 
-    base = fixed
     tally = _Tally(
         base.grown(means, mean_offsets, none, none), lambda *ends: base.centred(read(np.arange(*ends))), rows
     )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints, Mask
-from vecpress.kernels.blocks import BLOCK, TILE_BYTES, Order, Rows, read_rows, write_rows
+from vecpress.kernels.blocks import BLOCK, SPAN, TILE_BYTES, Order, Rows, read_rows, write_rows
 from vecpress.kernels.matrix import aligned_zeros
 
 Bits = NDArray[np.uint16]  # [blocks], a bit for each slot
@@ -87,18 +87,18 @@ class Segment:
         copy.publish(len(slots))
         return copy
 
-    def copy_from(self, source: "Segment", slots: Ints, targets: Ints) -> None:
+    def copy_from(self, source: "Segment", slots: Ints, targets: NDArray[Any]) -> None:
         for chunk in self.chunks(len(slots)):
             some = slots[chunk]
             terms = None if self.order is None else source.rows.terms[some >> 4, :, some & 15]
-            self.write(targets[chunk], source.ids[some], source.read(some), terms)
+            self.write(targets[chunk].astype(np.int64), source.ids[some], source.read(some), terms)
 
     def read(self, slots: Ints) -> Bytes:
         if self.order is None:
             whole_run = len(slots) > 1 and slots[-1] - slots[0] == len(slots) - 1 and (np.diff(slots) == 1).all()
             return self._plain()[slice(slots[0], slots[-1] + 1) if whole_run else slots]
         rows = np.empty((len(slots), self.columns), np.uint8)
-        read_rows(self.rows.data, len(self.alive), self.order, slots, rows)
+        read_rows(self.rows.data, len(self.alive), self.order, slots, np.empty(self.columns + SPAN, np.uint8), rows)
         return rows
 
     def live_slots(self, chosen: Bits | None = None) -> Ints:

@@ -1,5 +1,6 @@
 """Row filters for an index."""
 
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,21 +11,32 @@ from vecpress.index.segment import Bits, Segment, packed
 SPARSE = 32  # rows as few as one in so many are copied together, since they would leave most of each block unused
 
 
+@dataclass
+class _Chosen:
+    """The selected rows among the first `count` slots of a segment."""
+
+    count: int
+    bits: Bits
+    copied: tuple[int, Segment | None] = (-1, None)  # for so many live rows, the copy if they are sparse
+
+
 class Selection:
     """The rows with certain ids. It stays valid as the index changes, and costs least when used again."""
 
     def __init__(self, ids: Ints) -> None:
         self._ids = ids
-        self._bits: WeakKeyDictionary[Segment, tuple[int, Bits]] = WeakKeyDictionary()
-        self._copies: WeakKeyDictionary[Segment, tuple[tuple[int, int], Segment | None]] = WeakKeyDictionary()
+        self._chosen: WeakKeyDictionary[Segment, _Chosen] = WeakKeyDictionary()
 
     def within(self, segment: Segment) -> tuple[Segment, Bits]:
         """A segment, and which of its rows to search, for the selected rows of `segment`."""
-        version = count, _ = segment.count, segment.live
-        if (bits := self._bits.get(segment)) is None or bits[0] != count:
-            bits = self._bits[segment] = count, packed(np.isin(segment.ids[:count], self._ids), len(segment.alive))
-            return segment, bits[1]  # a copy pays only if the selection is used again
-        if (copy := self._copies.get(segment)) is None or copy[0] != version:
-            sparse = int(np.bitwise_count(bits[1]).sum()) * SPARSE < count
-            copy = self._copies[segment] = version, segment.copy(segment.live_slots(bits[1])) if sparse else None
-        return (copy[1], copy[1].alive) if copy[1] else (segment, bits[1])
+        count, live = segment.count, segment.live
+        if (chosen := self._chosen.get(segment)) is None or chosen.count != count:
+            bits = packed(np.isin(segment.ids[:count], self._ids), len(segment.alive))
+            self._chosen[segment] = _Chosen(count, bits)
+            return segment, bits  # a copy pays only if the selection is used again
+        copied_live, copy = chosen.copied
+        if copied_live != live:
+            sparse = int(np.bitwise_count(chosen.bits).sum()) * SPARSE < count
+            copy = segment.copy(segment.live_slots(chosen.bits)) if sparse else None
+            chosen.copied = live, copy
+        return (copy, copy.alive) if copy else (segment, chosen.bits)

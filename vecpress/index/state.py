@@ -15,6 +15,7 @@ from vecpress.index.scanner import NO_LISTS, Scanner
 from vecpress.index.segment import Segment
 from vecpress.index.selection import Selection
 from vecpress.index.tuning import Shortcuts
+from vecpress.kernels.decode import new_decoder
 from vecpress.kernels.lists import Lists
 from vecpress.kernels.plan import Plan
 from vecpress.kernels.top import merge_best
@@ -73,7 +74,10 @@ class State:
         lists = self.lists if shortcuts.ratio and self.lists else NO_LISTS
         seeds = math.ceil(math.sqrt(len(lists.starts) - 1) / 3)
         head = self.heads.first(shortcuts.columns, order)
-        return Scanner(Plan(form.grid, order, head, shortcuts.margin, lists, seeds, shortcuts.ratio), shortcuts.share)
+        return Scanner(
+            Plan(len(order), new_decoder(form.grid, order), head, shortcuts.margin, lists, seeds, shortcuts.ratio),
+            shortcuts.share,
+        )
 
     def _scanner(self, of_main: bool, exact: bool) -> Scanner:
         if exact or self.shortcuts is None:

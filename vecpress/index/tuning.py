@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vecpress.arrays import Floats, Ints, sample_rows
+from vecpress.codecs import Codec
 from vecpress.codecs.form import QueryTerms
 from vecpress.index.scanner import Scanner
 from vecpress.index.segment import Segment
@@ -22,10 +23,10 @@ LIST_LOSS, HEAD_LOSS = 0.55, 0.2
 THINNING = 8  # a second trial, among one row in so many, stands for filters and for a large k
 MAX_RATIO = 0.9
 SPARE_ROWS = 600  # take about as long to scan as ten to rescore
-MARGINS = (1.9, 2.3, 2.8, 3.5)
+MARGINS = (1.2, 1.9, 2.3, 2.8, 3.5)
 FULL_MARGIN = 5.0
 # Rescoring a row costs as much as scanning this many rows of the same columns, mostly in cache misses.
-RESCORE_COST = 70
+RESCORE_COST = 45
 
 
 class Shortcuts(NamedTuple):
@@ -69,11 +70,13 @@ class Trial:
         return float(scanned + counts[RESCORED] * RESCORE_COST * (segment.columns + SPAN))
 
 
-def tune(trial: Trial, lists: Lists, planes: int, recall: float, former: Shortcuts | None) -> Shortcuts:
+def tune(trial: Trial, lists: Lists, planes: int, codec: Codec, recall: float, former: Shortcuts | None) -> Shortcuts:
     """The cheapest shortcuts that keep `recall` of a full scan's top ten, and are no bolder than the `former` ones."""
     full = Shortcuts(planes)
     if recall == 1:
         return full
+    if codec.code_size * 8 < 2 * codec.dim:  # rows decoded from so few bits are easier than real queries
+        recall += (1 - recall) / 3
     # Added rows are tried alone. If they are unlike the codec's sample, their codes understate the head's error.
     list_loss, head_loss = (1 - recall) * LIST_LOSS, (1 - recall) * HEAD_LOSS / (3 if former else 1)
     truths = [trial.search(full._replace(margin=3.0), thinning) for thinning in (1, THINNING)]

@@ -32,10 +32,11 @@ def organised(state: State, recall: float) -> State:
     rows, form = main.live + tail.live, state.codec.linear_form
     merged = Segment.empty(main.columns, main.order, rows, main.wide_ids or tail.wide_ids)
     result = State(state.codec, state.heads, merged, Segment.empty(main.columns, main.order))
-    targets = np.arange(rows)
+    targets = np.arange(rows, dtype=np.uint32)
     if form is not None and rows >= MIN_PARTITIONED:
         result, homes = _with_lists(state, form, slots, result)
-        targets[np.argsort(homes, kind="stable")] = np.arange(rows)
+        targets[np.argsort(homes, kind="stable")] = targets.copy()
+        del homes
     merged.copy_from(main, slots[0], targets[: main.live])
     merged.copy_from(tail, slots[1], targets[main.live :])
     merged.publish(rows)
@@ -45,13 +46,11 @@ def organised(state: State, recall: float) -> State:
     tried = targets[main.live :] if former else targets
     if len(tried) < TRIAL_QUERIES:
         return replace(result, shortcuts=former)
-    trial_slots = sample_rows(tried, min(TRIAL_QUERIES, len(tried) // 4))
+    trial_slots = sample_rows(tried, min(TRIAL_QUERIES, len(tried) // 4)).astype(np.int64)
     queries = state.codec.decode(form.from_planes(merged.read(trial_slots)))
     queries[np.vecdot(queries, queries) < MIN_LENGTH, 0] = 1
     trial = Trial(merged, trial_slots, form.query_terms(queries), result.make_scanner)
-    if state.codec.code_size * 8 < 2 * state.codec.dim:  # rows decoded from so few bits are easier than real queries
-        recall += (1 - recall) / 3
-    return replace(result, shortcuts=tune(trial, result.lists, result.heads.planes, recall, former))
+    return replace(result, shortcuts=tune(trial, result.lists, result.heads.planes, state.codec, recall, former))
 
 
 def _with_lists(state: State, form: LinearForm, slots: list[Ints], result: State) -> tuple[State, Ints]:

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints
 from vecpress.kernels.jit import inlined, kernel
-from vecpress.kernels.simd import prefetch
+from vecpress.kernels.simd import Lanes, keep_loops_rolled, load, lower, prefetch, splat, store, upper
+from vecpress.kernels.targets import lookup
 
 BLOCK = 16  # rows
 SPAN = 16  # columns
 LINE = 64
 TILE_BYTES = BLOCK * SPAN
+DIAGONAL = np.eye(SPAN, dtype=np.uint8) * np.uint8(255)
 
 Order = NDArray[np.uint32]  # [columns], the plane that each column holds
 
@@ -37,28 +39,42 @@ def tile_at(span: int, block: int, blocks: int, columns: int) -> int:
 
 
 @inlined
-def prefetch_row(data: Bytes, blocks: int, columns: int, slot: int) -> None:
-    for span in range(-(-columns // SPAN)):
-        for line in range(0, TILE_BYTES, LINE):
-            prefetch(data, tile_at(span, slot >> 4, blocks, columns) + line)
+def prefetch_tile(data: Bytes, at: int) -> None:
+    for line in range(0, TILE_BYTES, LINE):
+        prefetch(data, at + line)
 
 
 @inlined
-def read_row(data: Bytes, blocks: int, order: Order, slot: int, planes: Bytes) -> None:
-    whole = len(order) // SPAN
-    for span in range(whole):
-        at = span * blocks * TILE_BYTES + (slot >> 4) * TILE_BYTES + (slot & 15)
-        for column in range(SPAN):
-            planes[order[np.uint64(span * SPAN + column)]] = data[np.uint64(at + column * BLOCK)]
-    at = tile_at(whole, slot >> 4, blocks, len(order)) + (slot & 15)
-    for column in range(len(order) - whole * SPAN):
-        planes[order[np.uint64(whole * SPAN + column)]] = data[np.uint64(at + column * BLOCK)]
+def _from_tile(data: Bytes, at: int, lane: Lanes) -> Lanes:
+    found = splat(np.uint8(0), LINE)
+    for line in range(0, TILE_BYTES, LINE):
+        found |= lookup(load(data, at + line, LINE), lane) & load(DIAGONAL, line, LINE)
+    halved = lower(found) | upper(found)
+    return lower(halved) | upper(halved)
+
+
+@inlined
+def prefetch_row(data: Bytes, blocks: int, columns: int, slot: int) -> None:
+    keep_loops_rolled()
+    for span in range(-(-columns // SPAN)):
+        prefetch_tile(data, tile_at(span, slot >> 4, blocks, columns))
+
+
+@inlined
+def read_row(data: Bytes, blocks: int, columns: int, slot: int, row: Bytes) -> None:
+    """Copy a row's columns into `row`, which has room for whole spans."""
+    keep_loops_rolled()
+    lane = splat(np.uint8(slot & 15), LINE)
+    for span in range(-(-columns // SPAN)):
+        store(row, span * SPAN, _from_tile(data, tile_at(span, slot >> 4, blocks, columns), lane))
 
 
 @kernel
-def read_rows(data: Bytes, blocks: int, order: Order, slots: Ints, planes: Bytes) -> None:
-    for row in range(len(slots)):
-        read_row(data, blocks, order, slots[row], planes[row])
+def read_rows(data: Bytes, blocks: int, order: Order, slots: Ints, row: Bytes, planes: Bytes) -> None:
+    for index in range(len(slots)):
+        read_row(data, blocks, len(order), slots[index], row)
+        for column in range(len(order)):
+            planes[index, order[column]] = row[column]
 
 
 @kernel

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints
-from vecpress.kernels.blocks import BLOCK, SPAN, TILE_BYTES, Order
+from vecpress.kernels.blocks import BLOCK, SPAN, TILE_BYTES
+from vecpress.kernels.decode import RUN_WIDTH, Decoder
 from vecpress.kernels.lists import Lists, list_scratch
 from vecpress.kernels.matrix import aligned_zeros
-from vecpress.kernels.planes import Grid
 from vecpress.kernels.scan import Head
 
 BATCH = 64  # queries that visit the lists together: one bit each
@@ -24,8 +24,8 @@ START, STOP, QUERIES, LIST = range(4)
 
 
 class Plan(NamedTuple):
-    grid: Grid
-    order: Order
+    columns: int
+    decoder: Decoder
     head: Head
     margin: float  # in standard deviations of the head's error
     lists: Lists
@@ -38,7 +38,7 @@ class Scratch(NamedTuple):
 
     tables: Bytes  # [queries, spans, tables * TILE_BYTES]
     scales: Floats  # [queries, spans + 2], see `make_tables`
-    stretched: Floats  # [queries, width], the weights times the grid's stretch
+    weights: Floats  # [queries, width + RUN_WIDTH]
     numbers: Floats  # [queries, 7]
     counts: Ints  # [queries, 3]
     bounds: Floats  # [queries, PENDING + BLOCK], of the candidates held
@@ -46,6 +46,7 @@ class Scratch(NamedTuple):
     words: NDArray[np.int32]  # [queries, width / 4]
     sums: NDArray[np.int32]  # [queries, padded lists]
     promises: Floats  # [queries, padded lists]
+    seeds: Floats  # [seeds], their promises
     wanted: Ints  # [lists], a bit for each query; all zero between searches
     visits: Ints  # [more than the lists, 4]
     planes: Bytes  # [columns]
@@ -57,14 +58,15 @@ def new_scratch(plan: Plan, queries: int) -> Scratch:
     return Scratch(
         aligned_zeros((queries, spans, len(plan.head.patterns) * TILE_BYTES), np.uint8),
         np.zeros((queries, spans + 2), np.float32),
-        aligned_zeros((queries, len(plan.grid.stretch)), np.float32),
+        aligned_zeros((queries, len(plan.head.stretch) + RUN_WIDTH), np.float32),
         np.zeros((queries, 7), np.float32),
         np.zeros((queries, 3), np.int64),
         aligned_zeros((queries, PENDING + BLOCK), np.float32),
         np.zeros((queries, PENDING + BLOCK), np.uint32),
         *list_scratch(queries, plan.lists),
+        np.zeros(plan.seeds, np.float32),
         np.zeros(lists, np.int64),
         np.zeros((lists + 256, 4), np.int64),
-        np.zeros(len(plan.order), np.uint8),
+        aligned_zeros((plan.columns + 2 * SPAN,), np.uint8),
         aligned_zeros((3 * TILE_BYTES,), np.float32),
     )

@@ -11,63 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats
-from vecpress.kernels.jit import inlined, kernel
-from vecpress.kernels.simd import Lanes, load, multiply_add, splat, store
+from vecpress.kernels.jit import kernel
+from vecpress.kernels.simd import splat, store
 
 GROUP = 8
 BINARY_DIGITS = ((np.arange(256)[:, None] >> np.arange(GROUP) & 1) - 0.5).astype(np.float32)
 TERNARY_DIGITS = np.pad(np.arange(256)[:, None] // 3 ** np.arange(5) % 3 - 1, ((0, 0), (0, 3))).astype(np.float32)
-NO_PARITY = np.zeros((0, 256), np.uint16)
+NO_DIGITS, NO_PARITY = np.zeros((0, GROUP), np.float32), np.zeros((0, 256), np.uint64)
 
 
 class Grid(NamedTuple):
     """What planes mean: a level s, counted from the middle of its range, stands for stretch * s / (1 - bend * s²)."""
 
     depths: Bytes  # [groups], the number of planes
-    bends: Floats  # [groups]
+    bends: Floats  # [groups], equal where the depths are
     stretch: Floats  # [groups * 8]; zero for padding
-    digits: Floats  # [256, 8], the digits of a plane, counted from their middle
-    parity: NDArray[np.uint16]  # [2, 256] from `parity_tables` if a trellis implies one more plane, else [0, 256]
-
-
-def coordinates(planes: Bytes, grid: Grid) -> Floats:
-    """The coordinates [n, groups * 8] of `planes` [n, columns]."""
-    out = np.empty((len(planes), len(grid.stretch)), np.float32)
-    _decode(planes, *grid, out)
-    return out
-
-
-@inlined
-def decode_group(row: Bytes, column: int, state: int, group: int, grid: Grid) -> tuple[Lanes, int]:
-    """The group at `column` of a row, before its stretch, and the trellis state after it."""
-    levels = splat(np.float32(0), GROUP)
-    end = column + grid.depths[group]
-    for plane in range(column, end):
-        levels = multiply_add(levels, 2, load(grid.digits, row[np.uint64(plane)] * GROUP, GROUP))
-    if len(grid.parity):
-        entry = np.int64(grid.parity[0, np.uint8(state)] ^ grid.parity[1, row[np.uint64(end - 1)]])
-        levels = multiply_add(levels, 2, load(grid.digits, (entry >> 8) * GROUP, GROUP))
-        return levels / (levels * levels * -grid.bends[group] + 1), int(entry)
-    return levels, state
-
-
-@kernel
-def _decode(
-    planes: Bytes,
-    depths: Bytes,
-    bends: Floats,
-    stretch: Floats,
-    digits: Floats,
-    parity: NDArray[np.uint16],
-    out: Floats,
-) -> None:
-    grid = Grid(depths, bends, stretch, digits, parity)
-    for row in range(len(planes)):
-        column = state = 0
-        for group in range(len(depths)):
-            values, state = decode_group(planes[row], column, state, group, grid)
-            store(out[row], group * GROUP, values * load(stretch, group * GROUP, GROUP))
-            column += depths[group]
+    digits: Floats = NO_DIGITS  # TERNARY_DIGITS, unless the planes hold bits
+    parity: NDArray[np.uint64] = NO_PARITY  # from `parity_tables` if a trellis implies one more plane
 
 
 class Packing:
@@ -84,8 +44,6 @@ class Packing:
             np.full(self.groups, self.bits, np.uint8),
             np.zeros(self.groups, np.float32),
             np.pad(stretch.astype(np.float32), (0, self.groups * GROUP - len(stretch))),
-            BINARY_DIGITS,
-            NO_PARITY,
         )
 
     def to_planes(self, codes: Bytes) -> Bytes:

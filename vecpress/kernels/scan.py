@@ -32,13 +32,12 @@ class Head(NamedTuple):
     groups: NDArray[np.uint32]  # [head columns], the group of each
     factors: Floats  # [head columns], the weight of its digits in the best linear estimate of the group's coordinates
     shares: Floats  # [2, groups], the variance of a group's unstretched coordinates that the head holds, and the rest
+    stretch: Floats  # [width]
     patterns: Floats
 
 
 @step
-def make_tables(
-    weights: Floats, stretched: Floats, head: Head, margin: float, exact: Floats, tables: Bytes, scales: Floats
-) -> None:
+def make_tables(weights: Floats, head: Head, margin: float, exact: Floats, tables: Bytes, scales: Floats) -> None:
     """Fill `tables` [spans, tables, TILE_BYTES] and `scales` [spans + 2] for a query's `weights`.
 
     After the spans' scales come the sum's starting value, and the margin in it. `exact` is scratch for one span.
@@ -47,7 +46,8 @@ def make_tables(
     for group in range(head.shares.shape[1]):
         held, missed = head.shares[0, group], head.shares[1, group]
         plain = load(weights, group * GROUP, GROUP)
-        squares = load(stretched, group * GROUP, GROUP) * load(stretched, group * GROUP, GROUP)
+        stretched = plain * load(head.stretch, group * GROUP, GROUP)
+        squares = stretched * stretched
         seen, unseen = seen + squares * held, unseen + squares * missed
         energy, captured = energy + plain * plain, captured + plain * plain * (held / (held + missed))
     # A neighbour resembles the query in the planes that are not read as well, so the head's part is scaled up.
@@ -68,7 +68,8 @@ def make_tables(
                     table, first = splat(np.float32(0), 16), head.groups[index] * GROUP + kind * (8 - 2 * kinds)
                     for digit in range(4):
                         pattern = load(head.patterns, (kind * 4 + digit) * 16, 16)
-                        table = multiply_add(pattern, stretched[np.uint64(first + digit)], table)
+                        position = np.uint64(first + digit)
+                        table = multiply_add(pattern, weights[position] * head.stretch[position], table)
                     half = largest(table * factor)
                     store(exact, (kind * SPAN + column) * 16, multiply_add(table, factor, half))
                     reach += half

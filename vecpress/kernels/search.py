@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints
-from vecpress.kernels.blocks import BLOCK, LINE, TILE_BYTES, Rows, tile_at
+from vecpress.kernels.blocks import BLOCK, Rows, prefetch_tile, tile_at
 from vecpress.kernels.jit import inlined, kernel, step
 from vecpress.kernels.lists import centroid_products, to_promise
 from vecpress.kernels.plan import (
@@ -47,8 +47,7 @@ def _bounds(rows: Rows, columns: int, tables: Bytes, scales: Floats, pull: float
     sums = splat(scales[spans], BLOCK)
     for span in range(spans):
         if upcoming != block:
-            for line in range(0, TILE_BYTES, LINE):
-                prefetch(rows.data, tile_at(span, upcoming, blocks, columns) + line)
+            prefetch_tile(rows.data, tile_at(span, upcoming, blocks, columns))
         tile = sum_tile(rows.data, tile_at(span, block, blocks, columns), tables, span)
         sums = multiply_add(tile, scales[np.uint64(span)], sums)
     prefetch(rows.terms, upcoming * 2 * BLOCK)
@@ -78,7 +77,7 @@ def _visit(rows: Rows, chosen: Bits, plan: Plan, scratch: Scratch, visits: Ints,
                 inside = 0xFFFF
                 if not mask:
                     continue
-                found = _bounds(rows, len(plan.order), tables, scales, numbers[PULL], block, block + ahead)
+                found = _bounds(rows, plan.columns, tables, scales, numbers[PULL], block, block + ahead)
                 mask &= mask_bits(found >= numbers[FLOOR])
                 if mask and _hold(scratch, query, found, mask, block) > PENDING - BLOCK:
                     settle(rows, plan, scratch, np.int64(query), scores[query], ids[query], np.bool_(False))
@@ -123,21 +122,15 @@ def search(
     With `resume`, they hold the results from other segments. Threads share a search by each taking one `part` of the
     rows. All scan the seeds alike, but only part 0 reports them: in the others their ids are -1.
     """
-    count, starts, visits, stretch = len(weights), plan.lists.starts, scratch.visits, plan.grid.stretch
+    count, starts, visits = len(weights), plan.lists.starts, scratch.visits
     if plan.seeds:
         centroid_products(weights, plan.lists, scratch.words, scratch.sums, scratch.promises)
     for query in range(count):
         numbers, counts, promises = scratch.numbers[query], scratch.counts[query], scratch.promises[query]
-        for position in range(len(stretch)):
-            scratch.stretched[query, position] = weights[query, position] * stretch[position]
+        for position in range(weights.shape[1]):
+            scratch.weights[query, position] = weights[query, position]
         make_tables(
-            weights[query],
-            scratch.stretched[query],
-            plan.head,
-            plan.margin,
-            scratch.floats,
-            scratch.tables[query],
-            scratch.scales[query],
+            weights[query], plan.head, plan.margin, scratch.floats, scratch.tables[query], scratch.scales[query]
         )
         open_heap(scores[query], ids[query], resume)
         counts[HELD] = counts[SCANNED] = counts[RESCORED] = 0
@@ -147,9 +140,14 @@ def search(
             numbers[MEAN], numbers[LENGTH] = to_promise(weights[query], pulls[query], plan.lists, promises)
             for seed in range(plan.seeds):
                 index = best_index(promises, len(promises))
-                _plan_visit(visits[seed], starts[index], starts[index + 1], 1 << query, -1)
-                promises[index] = NOTHING
+                _plan_visit(visits[seed], starts[index], starts[index + 1], 1 << query, index)
+                scratch.seeds[seed], promises[index] = promises[index], NOTHING
+            for seed in range(plan.seeds):
+                promises[visits[seed, LIST]] = scratch.seeds[seed]
+            numbers[BAR] = -3e38
             _visit(rows, chosen, plan, scratch, visits[: plan.seeds], scores, ids)
+            for seed in range(plan.seeds):
+                promises[visits[seed, LIST]] = NOTHING
             settle(rows, plan, scratch, query, scores[query], ids[query], parts > 1)
             for start in range(0, len(promises), LANES):
                 mask = mask_bits(load(promises, start, LANES) >= numbers[BAR])

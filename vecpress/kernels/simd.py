@@ -105,6 +105,13 @@ load_words = primitive(
 )(_load)
 
 
+@primitive(lambda array, index: types.uint32)
+def load_word(context: Any, builder: Any, signature: Any, array: Any, index: Any) -> Any:
+    """Four bytes as one number."""
+    address = _address(context, builder, signature, array, index, Vector(types.uint32, 1))
+    return builder.load(builder.bitcast(address, INT32.as_pointer()), align=1)
+
+
 @primitive(lambda array, index, vector: types.void)
 def store(context: Any, builder: Any, signature: Any, array: Any, index: Any, vector: Any) -> None:
     builder.store(vector, _address(context, builder, signature, array, index, signature.args[2]), align=1)
@@ -115,6 +122,12 @@ def prefetch(context: Any, builder: Any, signature: Any, array: Any, index: Any)
     """Start reading an element's cache line. An index past the end is harmless."""
     address = builder.bitcast(_address(context, builder, signature, array, index, None), cgutils.voidptr_t)
     call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+
+
+@primitive(lambda: types.void)
+def keep_loops_rolled(context: Any, builder: Any, signature: Any) -> None:
+    """For the calling function. Its loops are short, so an unrolled one would spend its time on the remainder."""
+    builder.function.attributes.add("optsize")
 
 
 @primitive(lambda number, lanes: Vector(types.unliteral(number), lanes.literal_value))
@@ -154,6 +167,11 @@ def lower(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
 @primitive(lambda vector: Vector(vector.dtype, vector.lanes // 2))
 def upper(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
     return pick(builder, vector, vector, range(vector.type.count // 2, vector.type.count))
+
+
+@primitive(lambda low, high: Vector(low.dtype, low.lanes * 2))
+def join(context: Any, builder: Any, signature: Any, low: Any, high: Any) -> Any:
+    return pick(builder, low, high, range(2 * low.type.count))
 
 
 @primitive(lambda even, odd: Vector(even.dtype, even.lanes * 2))

@@ -4,7 +4,7 @@ import numpy as np
 
 from vecpress.arrays import Floats, Ints
 from vecpress.kernels.jit import inlined, kernel, step
-from vecpress.kernels.simd import largest, load, lowest_bit, mask_bits, maximum
+from vecpress.kernels.simd import keep_loops_rolled, largest, load, lowest_bit, mask_bits, maximum
 
 LANES = 16
 NOTHING = np.float32(-np.inf)
@@ -13,6 +13,7 @@ NOTHING = np.float32(-np.inf)
 @step
 def best_index(values: Floats, count: int) -> int:
     """The place of the largest of the first `count` values. The rest of their last 16 must be no larger."""
+    keep_loops_rolled()
     best = load(values, 0, LANES)
     for start in range(LANES, count, LANES):
         best = maximum(best, load(values, start, LANES))

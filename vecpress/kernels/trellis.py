@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats
+from vecpress.kernels.decode import RUN, RUN_WIDTH
 from vecpress.kernels.jit import inlined, kernel
 from vecpress.kernels.matrix import aligned_zeros
 from vecpress.kernels.planes import GROUP, Grid
@@ -55,16 +56,21 @@ def subset_labels(polynomials: tuple[int, int]) -> Bytes:
     return np.asarray(2 * stored + implied, np.uint8)
 
 
-def parity_tables(labels: Bytes) -> NDArray[np.uint16]:
-    """Tables [2, 256] by state and by lowest stored plane. Their XOR is the implied plane << 8 | the next state."""
-    states, planes = np.zeros((2, 2, STATES), np.int64)
-    states[0] = planes[1] = np.arange(STATES)
-    implied = np.zeros_like(states)
-    for bit in range(GROUP):
-        branches = 2 * states + ((labels[2 * states] >> 1) ^ (planes >> bit & 1))
-        implied |= (labels[branches] & 1).astype(np.int64) << bit
+def parity_tables(labels: Bytes) -> NDArray[np.uint64]:
+    """Tables [5, 256] by each byte of a run's lowest stored word, and by the state before it.
+
+    The XOR of their entries holds the implied word, and above it the state after each group.
+    """
+    states, words, entries = np.zeros((3, RUN + 1, STATES), np.uint64)
+    states[RUN] = np.arange(STATES)
+    words[:RUN] = np.arange(STATES) << GROUP * np.arange(RUN)[:, None]
+    for bit in range(RUN_WIDTH):
+        branches = 2 * states + ((labels[2 * states] >> 1) ^ (words >> bit & 1))
+        entries |= (labels[branches] & 1).astype(np.uint64) << bit
         states = branches % STATES
-    return np.asarray(implied << 8 | states, np.uint16)
+        if bit % GROUP == GROUP - 1:
+            entries |= states << RUN_WIDTH + bit // GROUP * GROUP
+    return np.asarray(entries)
 
 
 class Viterbi:
