@@ -1,11 +1,11 @@
 """What the three frameworks' classes share: opening a store, text ids, JSON metadata and comparable scores."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
 import orjson
 
 import vecpress
@@ -55,15 +55,14 @@ def as_json(metadata: Any) -> Any:
         return metadata  # the store names the record and the value that it cannot hold
 
 
-def cosines(store: Store, query: Sequence[float], hits: Sequence[Hit]) -> list[float]:
-    """The hits' scores as cosines in [-1, 1], taking each vector under dot and l2 to be as long as the query."""
-    scores = [hit.score for hit in hits]
-    if store.metric != "cosine":
-        squared_length = float(np.square(query).sum()) or 1.0
-        scores = [s / squared_length if store.metric == "dot" else 1 + s / (2 * squared_length) for s in scores]
-    return [-1.0 if score < -1 else 1.0 if score > 1 else score for score in scores]
+def cosines(store: Store, query: Sequence[float], hits: Sequence[Hit], least: float = -1.0) -> list[float]:
+    """The hits' scores as cosines from `least` to 1, taking each vector under dot and l2 to be as long as the query."""
+    scores, metric = [hit.score for hit in hits], store.metric
+    if metric != "cosine":
+        squared_length = math.hypot(*query) ** 2 or 1.0
+        scores = [s / squared_length if metric == "dot" else 1 + s / (2 * squared_length) for s in scores]
+    return [least if score < least else 1.0 if score > 1 else score for score in scores]
 
 
 def relevances(store: Store, query: Sequence[float], hits: Sequence[Hit]) -> list[float]:
-    """Cosines with the negative ones raised to 0."""
-    return [cosine if cosine > 0 else 0.0 for cosine in cosines(store, query, hits)]
+    return cosines(store, query, hits, 0.0)

@@ -101,6 +101,8 @@ def field_value(content: Content, name: str) -> Any:
     id, document, metadata = content
     if name in (ID, DOCUMENT):
         return id if name == ID else document
+    if "." not in name:
+        return metadata.get(name)
     value: Any = metadata
     for key in name.split("."):
         value = value.get(key) if isinstance(value, dict) else None

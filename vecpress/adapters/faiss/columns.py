@@ -27,6 +27,7 @@ from vecpress.records.filters import (
 
 KEPT_COLUMNS = 32
 UNSORTED_VALUES = 256  # new values that a range tests one by one before the column sorts again
+_OWN_IDENTITY = (str, int, float)
 
 
 class Columns:
@@ -71,7 +72,7 @@ class Columns:
         for stored in table.contents_from(connection, int(self._rows[start])):
             rows += [row for row, _, _ in stored]
             for name, column in behind.items():
-                codes[name] += [column.code(field_value(content, name)) for _, content, _ in stored]
+                codes[name] += column.codes_of([field_value(content, name) for _, content, _ in stored])
         positions = np.searchsorted(self._rows, rows)
         for name, column in behind.items():
             filled = np.append(column.codes[:start], np.zeros(len(self._rows) - start, np.intp))
@@ -111,7 +112,11 @@ class _Column:
         self._lists_with: dict[Hashable, list[int]] = defaultdict(list)
         self._sorted: dict[Callable[[Any], Any], tuple[int, list[Any], Ints]] = {}
 
-    def code(self, value: Any) -> int:
+    def codes_of(self, values: list[Any]) -> list[int]:
+        known = self._code_of.get
+        return [(type(value) in _OWN_IDENTITY and known(value)) or self._code(value) for value in values]
+
+    def _code(self, value: Any) -> int:
         code = self._code_of.setdefault(identity(value), len(self._values))
         if code == len(self._values):
             self._values.append(value)
