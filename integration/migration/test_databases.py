@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import closing
+from types import SimpleNamespace
 
 import chromadb
 import numpy as np
@@ -21,8 +22,9 @@ from tests.migration.samples import (
     unit_vectors,
     write_jsonl,
 )
+from vecpress.adapters.database.plain import DatabaseSource
 from vecpress.errors import InputError, MismatchError, StorageError
-from vecpress.migration import survey
+from vecpress.migration import stash, survey
 
 SETTINGS = chromadb.Settings(anonymized_telemetry=False)
 
@@ -48,10 +50,40 @@ def test_in_and_out_again_loses_nothing(place, tmp_path):
         report = vecpress.migrate(source, target, codec)
         assert report.problems == []
         assert vecpress.verify(source, target).problems == []
+        assert vecpress.migrate(source, target, codec).was_finished
         with pytest.raises(MismatchError, match="not empty"):
-            vecpress.migrate(tmp_path / "rows.jsonl", target, codec)
+            vecpress.migrate(write_jsonl(tmp_path / "fewer.jsonl", rows[1:]), target, codec)
+        if codec:
+            with pytest.raises(MismatchError, match="not empty"):
+                vecpress.migrate(source, target, "float32" if codec == "none" else "none")
         source = target
     assert by_id(read(source)[0]) == by_id(contents_of(rows))
+
+
+@pytest.mark.parametrize(("free", "reads"), [(10**9, 2), (30_000, 3)])
+def test_a_database_is_read_twice_if_the_disk_can_keep_its_records(place, tmp_path, monkeypatch, free, reads):
+    rows, passes, batches = make_rows(300), [], DatabaseSource.batches
+    vecpress.migrate(write_jsonl(tmp_path / "rows.jsonl", rows), place("plain"), "none")
+    monkeypatch.setattr(survey, "BATCH_ROWS", 100)
+    monkeypatch.setattr(stash, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=free)))
+    monkeypatch.setattr(DatabaseSource, "batches", lambda *arguments: passes.append(1) or batches(*arguments))
+    assert vecpress.migrate(place("plain"), f"faiss:{tmp_path}/store").ok
+    assert len(passes) == reads
+    assert by_id(read(f"faiss:{tmp_path}/store")[0]) == by_id(contents_of(rows))
+
+
+def test_a_database_that_changes_after_the_check_is_noticed(place, tmp_path):
+    vecpress.migrate(write_jsonl(tmp_path / "rows.jsonl", make_rows(50)), place("live"), "int8")
+
+    def write_to_the_source(step, done, total):
+        if step == "Fitting":
+            with vecpress.open(place("live")) as store:
+                store.upsert(["doc-3"], unit_vectors(1), ["edited"])
+
+    with pytest.raises(MismatchError, match="changed while"):
+        vecpress.migrate(place("live"), f"faiss:{tmp_path}/store", progress=write_to_the_source)
+    with pytest.raises(MismatchError, match="unfinished"):
+        vecpress.open(f"faiss:{tmp_path}/store")
 
 
 def test_a_changed_id_is_named(place, tmp_path):

@@ -82,7 +82,6 @@ def test_after_any_kill_the_same_command_ends_with_the_same_store(source, tmp_pa
     while kills < KILLS:
         shutil.rmtree(tmp_path)
         tmp_path.mkdir()
-        records = None
         for _ in range(chance.randint(1, 3)):
             with child("migrate", source, target, codec) as pipe:
                 pipe.recv()
@@ -91,13 +90,9 @@ def test_after_any_kill_the_same_command_ends_with_the_same_store(source, tmp_pa
                     seconds = (seconds + time.monotonic() - start) / 2
                 else:
                     kills += 1
-            if (records := finished_records(target)) is not None:
-                break
-        else:
-            problems, resuming = migrate(source, target, codec)
-            assert problems == []
-            records, seconds = finished_records(target), (3 * seconds + resuming) / 4
-        assert records == expected
+            assert finished_records(target) in (None, expected)
+        assert migrate(source, target, codec)[0] == []
+        assert finished_records(target) == expected
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on the size of a process's files")

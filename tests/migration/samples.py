@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from vecpress.adapters.files import Picks
 from vecpress.migration import open_source
 
 WORDNET = Path(__file__).parents[2] / "examples" / "wordnet.parquet"
@@ -32,7 +31,7 @@ def write_jsonl(path, rows):
 
 def read(place, batch_size=7, **picks):
     """The contents [(id, text, metadata)] and the vectors of a source."""
-    with open_source(place, Picks(**picks)) as source:
+    with open_source(place, picks) as source:
         batches = list(source.batches(batch_size))
         assert all(len(batch) <= batch_size for batch in batches)
         assert sum(map(len, batches)) == len(source)

@@ -227,6 +227,45 @@ def test_a_target_that_holds_something_is_never_touched(source, tmp_path, target
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.parametrize(
+    ("target", "options", "others"),
+    [
+        ("faiss:store", {}, {"codec": "int4", "refine": "int8", "metric": "l2", "model": "other"}),
+        ("faiss:store", {"codec": "int8", "refine": "float16"}, {"codec": "float32", "refine": "int8"}),
+        ("faiss:v.faiss", {"codec": "int8", "layout": "hnsw"}, {"codec": "int4", "layout": "flat"}),
+        ("out.parquet", {"codec": "none", "model": "minilm"}, {"metric": "dot", "model": "other"}),
+    ],
+)
+def test_the_same_command_after_the_end_verifies_and_writes_nothing(source, tmp_path, target, options, others):
+    first = vecpress.migrate(source, target, **options)
+    before = snapshot(tmp_path)
+    again = vecpress.migrate(source, target, **options, restart=True)
+    assert (first.was_finished, again.was_finished, again.ok) == (False, True, True)
+    same = ("codec", "refine", "code_size", "recall", "count", "files", "bytes_after")
+    assert [getattr(again, name) for name in same] == [getattr(first, name) for name in same]
+    for name, value in others.items():
+        with pytest.raises(MismatchError, match=f"not empty .*--{name}"):
+            vecpress.migrate(source, target, **options | {name: value})
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("target", ["faiss:store", "faiss:v.faiss", "out.parquet"])
+@pytest.mark.parametrize("key", ["id", "text", "embedding"])
+def test_a_finished_target_does_not_pass_for_that_of_a_changed_source(source, tmp_path, target, key):
+    vecpress.migrate(source, target, "none")
+    rows = make_rows(450)
+    rows[7][key] = make_rows(451)[450][key]
+    before = snapshot(write_jsonl(source, rows).parent)
+    with pytest.raises(MismatchError, match=r"not empty .*differs from the source"):
+        vecpress.migrate(source, target, "none")
+    assert snapshot(tmp_path) == before
+
+
+def test_a_misspelt_keyword_is_refused(source):
+    with pytest.raises(TypeError, match="'id_col'"):
+        vecpress.migrate(source, "faiss:store", id_col="key")
+
+
 def test_a_folder_of_other_files_or_inside_the_source_is_no_target(source, tmp_path):
     with pytest.raises(VecpressError):
         vecpress.migrate(source, f"faiss:{tmp_path}")

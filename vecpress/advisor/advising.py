@@ -3,18 +3,15 @@
 import math
 import os
 import shlex
-from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
-from vecpress.adapters.files import Picks
 from vecpress.adapters.locations import Location, parse_location
 from vecpress.advisor.advice import STORE_NAMES, Advice, Goal, Option
 from vecpress.advisor.trying import Trials
-from vecpress.arrays import Metric
 from vecpress.errors import InputError
 from vecpress.migration.probes import Probes
-from vecpress.migration.sources import DATABASES, Place, locate, open_source
+from vecpress.migration.sources import DATABASES, Place, SourceOptions, left_behind, locate, open_source
 from vecpress.migration.survey import UNREADABLE, Progress, Survey
 from vecpress.migration.targets import is_stock_file
 from vecpress.migration.verification import MIN_RECALL, check_share
@@ -31,12 +28,8 @@ def advise(
     budget: int | str | None = None,
     target: Place | None = None,
     queries: Any = None,
-    metric: Metric | None = None,
-    leave_behind: Collection[str] = (),
-    vector: str | None = None,
-    id_column: str | None = None,
-    text_column: str | None = None,
     progress: Progress | None = None,
+    **reading: Unpack[SourceOptions],
 ) -> Advice:
     """Predict each codec's recall@10 and size for `source`, and choose the smallest that reaches `recall` (0.95).
 
@@ -49,9 +42,9 @@ def advise(
     goal = Goal(DEFAULT_RECALL if recall is None and size is None else recall, size)
     origin = locate(source)
     destination = _destination(origin, target)
-    left = [leave_behind] if isinstance(leave_behind, str) else list(leave_behind)
-    with open_source(origin, Picks(vector, id_column, text_column)) as records:
-        survey = Survey(records, metric, [*left, *records.extras, UNREADABLE], progress)
+    left = left_behind(reading)
+    with open_source(origin, reading) as records:
+        survey = Survey(records, reading, progress, leave_also=[*records.extras, UNREADABLE])
         probes = Probes(survey, queries)
         trials = Trials(survey, probes.neighbourhoods(), destination.kind, real_queries=queries is not None)
     options = sorted(trials.run(), key=lambda option: option.size)
@@ -75,14 +68,9 @@ def advise(
         advice.notes.append(f"The source has parts that cannot be carried; migrate will stop unless you add {flags}.")
     if advice.choice:
         file = queries if isinstance(queries, str | os.PathLike) else None
-        passed = {
-            "metric": metric,
-            "vector": vector,
-            "id-column": id_column,
-            "text-column": text_column,
-            "queries": file,
-        }
-        advice.command = _command(advice, advice.choice, [*passed.items(), *(("leave-behind", name) for name in left)])
+        passed = [(name, value) for name, value in reading.items() if name != "leave_behind"]
+        passed += [("queries", file), *(("leave_behind", name) for name in left)]
+        advice.command = _command(advice, advice.choice, passed)
     return advice
 
 
@@ -104,6 +92,8 @@ def _destination(source: Location, target: Place | None) -> Location:
 def _command(advice: Advice, choice: Option, options: list[tuple[str, Any]]) -> str:
     if choice.recall < MIN_RECALL + PREDICTION_ERROR:  # or the migration would fail the very recall that was chosen
         options.append(("min-recall", max(math.floor((choice.recall - PREDICTION_ERROR) * 100) / 100, 0)))
-    flags = [part for name, value in options if value is not None for part in (f"--{name}", str(value))]
+    flags = [
+        part for name, value in options if value is not None for part in (f"--{name.replace('_', '-')}", str(value))
+    ]
     source = f"./{advice.source}" if advice.source.startswith("-") else advice.source
     return shlex.join(["vecpress", "migrate", source, advice.target, "--codec", str(choice.codec), *flags])

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from vecpress.adapters.files import Picks
 from vecpress.arrays import Floats, Ints, Metric, as_vectors, sample_rows
 from vecpress.codecs import Codec
 from vecpress.errors import InputError
@@ -14,8 +13,8 @@ from vecpress.evaluation import GroundTruth, Qrels, RunningTopK, ndcg, read_beir
 from vecpress.evaluation.exact import SCORES_AT_ONCE
 from vecpress.evaluation.trials import fitted
 from vecpress.migration import open_source, read_codec, read_vectors
-from vecpress.migration.probes import K, with_vectors
-from vecpress.migration.sources import Place
+from vecpress.migration.probes import K
+from vecpress.migration.sources import Place, SourceOptions
 from vecpress.migration.survey import SAMPLE_ROWS, Progress, Survey
 
 ONE_OF_EACH = ("clark", "binary", "ternary", "trellis", "int4", "int8")
@@ -44,14 +43,13 @@ def measure_vectors(
     place: Place,
     specs: Sequence[str] | None,
     queries: Place | None,
-    metric: Metric | None,
-    vector: str | None,
+    options: SourceOptions,
     progress: Progress,
 ) -> Measurement:
     """Without `queries`, some rows are held out to serve as such."""
-    with open_source(place, Picks(vector)) as source:
-        survey = Survey(source, metric, source.extras, progress)
-        documents = np.concatenate([with_vectors(batch).vectors for batch in survey.batches("Reading")])
+    with open_source(place, options) as source:
+        survey = Survey(source, options, progress, leave_also=source.extras)
+        documents = survey.all_vectors()
     if queries is not None:
         return _measure(documents, read_vectors(queries), None, specs, survey.metric, progress)
     if len(documents) < 2:
@@ -61,11 +59,11 @@ def measure_vectors(
 
 
 def measure_beir(
-    folder: str | Path, specs: Sequence[str] | None, split: str, metric: Metric | None, progress: Progress
+    folder: str | Path, specs: Sequence[str] | None, split: str, options: SourceOptions, progress: Progress
 ) -> Measurement:
     beir = read_beir(folder, split)
     with open_source(Path(folder) / "corpus.npy") as source:
-        metric = Survey(source, metric).metric
+        metric = Survey(source, options).metric
     return _measure(beir.documents, beir.queries, beir.qrels, specs, metric, progress)
 
 

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 import typer
 from typer import Option
@@ -12,6 +12,7 @@ from vecpress.cli.console import CHECK_FAILED, print_json, print_table, progress
 from vecpress.errors import InputError
 
 
+@options.reads_source
 def advise(
     source: options.Source,
     recall: Annotated[
@@ -26,12 +27,8 @@ def advise(
     ] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with a chart.")] = None,
     queries: options.Queries = None,
-    metric: options.Metric = None,
-    leave_behind: options.LeaveBehind = None,
-    vector: options.Vector = None,
-    id_column: options.IdColumn = None,
-    text_column: options.TextColumn = None,
     json: options.Json = False,
+    **reading: Unpack["options.SourceOptions"],
 ) -> None:
     """Predict each codec's recall and size, and choose one.
 
@@ -44,19 +41,7 @@ def advise(
     if report:
         import_module("vecpress.advisor.page")  # a missing extra should show before the trials, not after
     with progress_bar() as show:
-        advice = advisor.advise(
-            source,
-            recall,
-            budget=budget,
-            target=target,
-            queries=queries,
-            metric=metric,
-            leave_behind=leave_behind or (),
-            vector=vector,
-            id_column=id_column,
-            text_column=text_column,
-            progress=show,
-        )
+        advice = advisor.advise(source, recall, budget=budget, target=target, queries=queries, progress=show, **reading)
     if report:
         report.write_text(advice.to_html(), encoding="utf-8")
     if json:

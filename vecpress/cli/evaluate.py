@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from typer import Argument, Option
 
@@ -10,6 +10,7 @@ from vecpress.cli import options
 from vecpress.cli.console import print_json, print_table, progress_bar, say
 
 
+@options.reads_source
 def evaluate(
     source: Annotated[str, Argument(metavar="SOURCE", help="Anything that migrate reads, or a BEIR folder.")],
     codec: Annotated[
@@ -17,10 +18,9 @@ def evaluate(
         Option(metavar="SPEC", help="A spec or a saved codec. May be repeated. Default: one of each kind."),
     ] = None,
     queries: options.Queries = None,
-    metric: options.Metric = None,
     split: Annotated[str, Option(metavar="NAME", help="Which of a BEIR folder's labels to use.")] = "test",
-    vector: options.Vector = None,
     json: options.Json = False,
+    **reading: Unpack["options.SourceOptions"],
 ) -> None:
     """Measure codecs: recall@10, and nDCG@10 for a BEIR folder.
 
@@ -30,9 +30,9 @@ def evaluate(
 
     with progress_bar() as show:
         if (Path(source) / "qrels").is_dir():
-            result = measuring.measure_beir(source, codec, split, metric, show)
+            result = measuring.measure_beir(source, codec, split, reading, show)
         else:
-            result = measuring.measure_vectors(source, codec, queries, metric, vector, show)
+            result = measuring.measure_vectors(source, codec, queries, reading, show)
     if json:
         print_json(asdict(result))
         return

@@ -21,7 +21,7 @@ def info(
     """
     from vecpress.migration.sources import describe
 
-    facts = describe(location, vector)
+    facts = describe(location, {"vector": vector})
     if json:
         print_json(facts)
     else:

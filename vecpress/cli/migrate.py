@@ -1,6 +1,6 @@
 """`vecpress migrate` and `vecpress verify`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 import typer
 from typer import Argument, Option
@@ -10,7 +10,7 @@ from vecpress.cli.console import CHECK_FAILED, complain, print_json, print_table
 from vecpress.units import format_bytes
 
 if TYPE_CHECKING:
-    from vecpress.migration import Verification
+    from vecpress.migration import MigrationReport, Verification
 
 Target = Annotated[
     str,
@@ -21,6 +21,7 @@ Target = Annotated[
 ]
 
 
+@options.reads_source
 def migrate(
     source: options.Source,
     target: Target,
@@ -33,22 +34,19 @@ def migrate(
         ),
     ] = None,
     refine: Annotated[str | None, Option(metavar="SPEC", help="A second, finer codec for the final ranking.")] = None,
-    metric: options.Metric = None,
     queries: options.Queries = None,
     min_recall: options.MinRecall = 0.9,
-    leave_behind: options.LeaveBehind = None,
-    vector: options.Vector = None,
-    id_column: options.IdColumn = None,
-    text_column: options.TextColumn = None,
     layout: Annotated[str | None, Option(metavar="flat|ivf|hnsw", help="The kind of stock FAISS file.")] = None,
     route_width: Annotated[int | None, Option(metavar="N", help="Dimensions that Qdrant or Chroma indexes.")] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="The embedding model, to note in the target.")] = None,
     restart: Annotated[bool, Option("--restart", help="Empty an unfinished target and begin again.")] = False,
     json: options.Json = False,
+    **reading: Unpack["options.SourceOptions"],
 ) -> None:
     """Copy an index into a compressed store, and verify it.
 
-    The source is never changed. If the run is interrupted, the same command resumes it.
+    The source is never changed. If the run is interrupted, the same command resumes it; after it has finished,
+    the same command only verifies.
     """
     from vecpress import migration
 
@@ -58,22 +56,17 @@ def migrate(
             target,
             codec,
             refine=refine,
-            metric=metric,
             queries=queries,
             min_recall=min_recall,
-            leave_behind=leave_behind or (),
-            vector=vector,
-            id_column=id_column,
-            text_column=text_column,
             layout=layout,
             route_width=route_width,
             model=model,
             restart=restart,
             progress=show,
+            **reading,
         )
     if not json:
-        resumed = f", of which an earlier run had written {report.resumed:,}" if report.resumed else ""
-        say(f"Copied {report.count:,} records to {report.target} in {sum(report.seconds.values()):.1f} s{resumed}.")
+        say(_headline(report))
         refined = f", refined by {report.refine}" if report.refine else ""
         hidden = None in (report.bytes_before, report.bytes_after)
         unseen = " (a server, or a folder of several collections, does not tell)" * hidden
@@ -86,17 +79,14 @@ def migrate(
     _conclude(report, json)
 
 
+@options.reads_source
 def verify(
     source: options.Source,
     target: Target,
     queries: options.Queries = None,
     min_recall: options.MinRecall = 0.9,
-    metric: options.Metric = None,
-    leave_behind: options.LeaveBehind = None,
-    vector: options.Vector = None,
-    id_column: options.IdColumn = None,
-    text_column: options.TextColumn = None,
     json: options.Json = False,
+    **reading: Unpack["options.SourceOptions"],
 ) -> None:
     """Check that a target has the source's records and answers.
 
@@ -105,22 +95,20 @@ def verify(
     from vecpress import migration
 
     with progress_bar() as show:
-        report = migration.verify(
-            source,
-            target,
-            queries=queries,
-            min_recall=min_recall,
-            metric=metric,
-            leave_behind=leave_behind or (),
-            vector=vector,
-            id_column=id_column,
-            text_column=text_column,
-            progress=show,
-        )
+        report = migration.verify(source, target, queries=queries, min_recall=min_recall, progress=show, **reading)
     if not json:
         say(f"Compared {report.count:,} records of {report.source} with {report.target}.")
         print_table(_findings(report), "<<")
     _conclude(report, json)
+
+
+def _headline(report: "MigrationReport") -> str:
+    if report.was_finished:
+        return (
+            f"{report.target} already holds these {report.count:,} records. It was verified, and nothing was written."
+        )
+    resumed = f", of which an earlier run had written {report.resumed:,}" if report.resumed else ""
+    return f"Copied {report.count:,} records to {report.target} in {sum(report.seconds.values()):.1f} s{resumed}."
 
 
 def _change(before: int | None, after: int | None, form: str = "") -> str:

@@ -3,7 +3,7 @@
 import os
 from contextlib import closing
 from json import loads
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from typer import Argument, Option
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 TEXT_WIDTH = 90
 
 
+@options.reads_source
 def search(
     location: Annotated[str, Argument(metavar="LOCATION", help="A store, or anything that migrate reads.")],
     query: Annotated[
@@ -26,18 +27,19 @@ def search(
     k: Annotated[int, Option("-k", "--k", metavar="N", help="Hits for each query.")] = 10,
     where: Annotated[str | None, Option(metavar="JSON", help="""A filter: '{"year": {"$gte": 2020}}'.""")] = None,
     exact: Annotated[bool, Option("--exact", help="Turn the index's shortcuts off.")] = False,
-    metric: options.Metric = None,
     json: options.Json = False,
+    **reading: Unpack["options.SourceOptions"],
 ) -> None:
     """Find the records nearest to a vector, or to another record."""
     from vecpress.arrays import as_vectors, checked_k
     from vecpress.migration.readback import Readback
     from vecpress.migration.sources import check_finished
-    from vecpress.migration.survey import Survey
+    from vecpress.migration.survey import UNREADABLE, Survey
 
     if (query is None) == (like is None):
         raise InputError("give either a query, as a file or a vector, or --like ID")
-    with closing(Readback.open(location)) as index:
+    metric = reading.get("metric")
+    with closing(Readback.open(location, reading)) as index:
         check_finished(index.source)
         vectors = _vector_of(index, like) if like is not None else _read_queries(query or "")
         if index.store is not None:
@@ -48,7 +50,7 @@ def search(
             raise UnsupportedError(f"--where needs a store, and {location} is a file; migrate it first")
         else:
             known = index.source.metric if metric is None else None
-            metric = known or Survey(index.source, metric, ["unreadable", *index.source.extras]).metric
+            metric = known or Survey(index.source, reading, leave_also=[UNREADABLE, *index.source.extras]).metric
             results = index.search(as_vectors(vectors, index.source.dim, metric, name="queries"), checked_k(k), metric)
 
     if json:

@@ -1,7 +1,7 @@
 """`vecpress train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from typer import Argument, Option
 
@@ -10,6 +10,7 @@ from vecpress.cli.console import complain, print_json, say
 from vecpress.errors import InputError
 
 
+@options.reads_source
 def train(
     source: Annotated[
         str, Argument(metavar="SOURCE", help="Anything that migrate reads, or a BEIR folder, whose labels are used.")
@@ -23,18 +24,16 @@ def train(
         Path | None, Option(metavar="FILE", help='Labels as JSON: {"query row": {"document row": gain}}.')
     ] = None,
     split: Annotated[str, Option(metavar="NAME", help="Which of a BEIR folder's labels to use.")] = "train",
-    metric: options.Metric = None,
-    vector: options.Vector = None,
     steps: Annotated[int, Option(metavar="N", help="Gradient steps.")] = 300,
     seed: Annotated[int, Option(metavar="N", help="Decides the validation split and the batches.")] = 0,
     json: options.Json = False,
+    **reading: Unpack["options.SourceOptions"],
 ) -> None:
     """Train a codec on vectors, for `migrate --codec FILE`.
 
     With labels it learns to rank by them; without, to keep the float ranking. An interrupted run resumes when the
     command is repeated.
     """
-    from vecpress.adapters.files import Picks
     from vecpress.evaluation import read_beir
     from vecpress.migration import open_source, read_codec, read_vectors
     from vecpress.migration.survey import Survey
@@ -48,19 +47,19 @@ def train(
     start, is_beir = read_codec(codec) or codec, (Path(source) / "qrels").is_dir()
     if is_beir and (queries or qrels):
         raise InputError("a BEIR folder brings its own queries and labels: to use others, name its corpus.npy")
-    with open_source(Path(source) / "corpus.npy" if is_beir else source, Picks(vector)) as opened:
-        survey = Survey(opened, metric or getattr(start, "metric", None), opened.extras)
-    asked = read_vectors(queries) if queries else None
-    labels = read_qrels(qrels) if qrels else None
-    if is_beir:
-        beir = read_beir(source, split)
-        documents, asked, labels = beir.documents, beir.queries, beir.qrels
-    elif labels is None:
-        documents = survey.sample
-    elif survey.without_vector:
-        raise InputError(f"{source} has records without a vector, so the labels' row numbers are ambiguous")
-    else:
-        documents = read_vectors(source, vector)
+    with open_source(Path(source) / "corpus.npy" if is_beir else source, reading) as opened:
+        survey = Survey(opened, reading, implied_metric=getattr(start, "metric", None), leave_also=opened.extras)
+        asked = read_vectors(queries) if queries else None
+        labels = read_qrels(qrels) if qrels else None
+        if is_beir:
+            beir = read_beir(source, split)
+            documents, asked, labels = beir.documents, beir.queries, beir.qrels
+        elif labels is None:
+            documents = survey.sample
+        elif survey.vector_count < len(opened):
+            raise InputError(f"{source} has records without a vector, so the labels' row numbers are ambiguous")
+        else:
+            documents = survey.all_vectors()
 
     result = train_adapter(
         start,

@@ -3,8 +3,9 @@
 import numpy as np
 
 from vecpress.arrays import Floats, unit_rows
+from vecpress.migration.batches import canonical
 from vecpress.migration.readback import Readback
-from vecpress.migration.survey import Survey, canonical
+from vecpress.migration.survey import Survey
 from vecpress.records import Batch, Id, Record
 
 USUAL_ERROR_ROWS = 256

@@ -2,21 +2,20 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from vecpress import codecs
-from vecpress.adapters.files import Picks
 from vecpress.adapters.locations import Location
-from vecpress.arrays import Metric
 from vecpress.codecs import Codec
 from vecpress.errors import InputError, StorageError
 from vecpress.migration.probes import Probes
 from vecpress.migration.reports import MigrationReport
-from vecpress.migration.sources import DATABASES, Place, locate, open_source
+from vecpress.migration.sources import DATABASES, Place, SourceOptions, left_behind, locate, open_source
+from vecpress.migration.stash import Stash
 from vecpress.migration.survey import Progress, Survey
 from vecpress.migration.targets import PLAIN, Choices, choose_target
 from vecpress.migration.verification import MIN_RECALL, check, check_share
@@ -30,24 +29,20 @@ def migrate(
     codec: CodecChoice = None,
     *,
     refine: CodecChoice = None,
-    metric: Metric | None = None,
     queries: Any = None,
     min_recall: float = MIN_RECALL,
-    leave_behind: Collection[str] = (),
-    vector: str | None = None,
-    id_column: str | None = None,
-    text_column: str | None = None,
     layout: str | None = None,
     route_width: int | None = None,
     model: str | None = None,
     restart: bool = False,
     progress: Progress | None = None,
+    **options: Unpack[SourceOptions],
 ) -> MigrationReport:
     """Copy every record of `source` into `target`, compressed, and verify the result. See docs/migration.md.
 
     `codec` is a spec, a `Codec`, the file of a saved one, or "none" for plain floats. After an interruption, the same
-    call resumes. Look at the report's `ok`: a target whose recall falls short is still finished and usable, while
-    one whose records differ stays unfinished.
+    call resumes; after the end, it only verifies. Look at the report's `ok`: a target whose recall falls short is
+    still finished and usable, while one whose records differ stays unfinished.
     """
     check_share("min_recall", min_recall)
     origin, destination = locate(source), locate(target)
@@ -56,16 +51,18 @@ def migrate(
     times = [time.perf_counter()]
     with (
         closing(choose_target(destination, choices)) as sink,
-        open_source(origin, Picks(vector, id_column, text_column)) as records,
+        open_source(origin, options) as records,
+        closing(Stash(sink.fast_folder if origin.kind in DATABASES else None)) as stash,
     ):
+        sink.admit(records, leaves_behind=bool(left_behind(options)))
         bytes_before = records.disk_bytes()
         implied = choices.codec.metric if isinstance(choices.codec, Codec) else None
-        survey = Survey(records, metric or records.metric or implied, leave_behind, progress)
+        survey = Survey(records, options, progress, implied_metric=implied, stash=stash)
         probes = Probes(survey, queries)
         times.append(time.perf_counter())
         sink.prepare(survey)
         times.append(time.perf_counter())
-        with _resumable():
+        with nullcontext() if sink.was_finished else _resumable():
             sink.copy(survey)
             times.append(time.perf_counter())
             copy = sink.read_back()
@@ -73,7 +70,7 @@ def migrate(
         verification.target, verification.unfinished = str(destination), not verification.intact
         sizes = copy.store.info() if copy.store else {"disk_bytes": copy.source.disk_bytes()}
         times.append(time.perf_counter())
-        files = sink.finish() if verification.intact else []
+        files = sink.finish(verification)
 
     code_size = sink.codec.code_size + (sink.refine.code_size if sink.refine else 0)
     steps = zip(("check", "fit", "copy", "verify"), pairwise(times), strict=True)
@@ -88,6 +85,7 @@ def migrate(
         vector_bytes_before=4 * survey.dim * survey.vector_count,
         vector_bytes_after=code_size * survey.vector_count,
         resumed=sink.resumed,
+        was_finished=sink.was_finished,
         files=list(map(str, files)),
         seconds={step: end - start for step, (start, end) in steps},
     )

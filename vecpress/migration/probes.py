@@ -11,8 +11,9 @@ from vecpress.arrays import Floats, as_vectors, sample_rows
 from vecpress.errors import InputError
 from vecpress.evaluation import RunningTopK, exact_scores, recall_with_ties
 from vecpress.evaluation.trials import Neighbourhoods
+from vecpress.migration.batches import with_vectors
 from vecpress.migration.sources import read_vectors
-from vecpress.migration.survey import Survey, take
+from vecpress.migration.survey import Survey
 from vecpress.records import Batch, Hit, Id
 
 K = 10
@@ -90,7 +91,3 @@ class RecallMeter:
 
     def recall(self) -> float:
         return recall_with_ties(self._found, self._best.scores) if self._probes.k else 1.0
-
-
-def with_vectors(batch: Batch) -> Batch:
-    return batch if batch.has_vector is None else take(batch, batch.has_vector)

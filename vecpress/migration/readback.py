@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from vecpress.adapters.files import Picks
 from vecpress.adapters.plain import Source
 from vecpress.arrays import Floats, Metric
 from vecpress.evaluation import RunningTopK, exact_scores
 from vecpress.migration.sources import (
     DATABASES,
     Place,
+    SourceOptions,
     StoreSource,
     holds_plain_collection,
     locate,
@@ -35,12 +35,12 @@ class Readback:
         self._passed: dict[Id, Record] = {}  # read from the file, but not yet asked for
 
     @classmethod
-    def open(cls, place: Place, picks: Picks | None = None) -> Self:
+    def open(cls, place: Place, options: SourceOptions | None = None) -> Self:
         """Finished or not."""
         location = locate(place)
         if location.kind in DATABASES and holds_plain_collection(location):
             return cls(StoreSource(open_existing(location, plain=True)))
-        return cls(open_source(location, picks, unfinished=True))
+        return cls(open_source(location, options, unfinished=True))
 
     def get(self, ids: Sequence[Id]) -> dict[Id, Record]:
         """Those of `ids` that exist. A file gives each once, and in flat memory if they are asked for in its order."""

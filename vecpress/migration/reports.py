@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from vecpress.arrays import Metric
-from vecpress.migration.survey import named
+from vecpress.migration.ids import named
 from vecpress.records import Id
 
 FAULTS = {
@@ -93,5 +93,6 @@ class MigrationReport(Verification):
     vector_bytes_before: int  # as float32
     vector_bytes_after: int
     resumed: int  # records that an earlier run had already written
+    was_finished: bool  # an earlier run had done it all, so this one only verified
     files: list[str]  # if the target is a file: it, and what was written beside it
     seconds: dict[str, float]  # by step

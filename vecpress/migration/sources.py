@@ -1,11 +1,11 @@
 """From a location to the `Source` that reads it, whatever is there."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -14,12 +14,28 @@ from vecpress.adapters.connecting import connect
 from vecpress.adapters.files import Picks, open_file
 from vecpress.adapters.locations import Location, parse_location
 from vecpress.adapters.plain import Source
-from vecpress.arrays import Floats, as_vectors
+from vecpress.arrays import Floats, Metric, as_vectors
 from vecpress.errors import InputError, MismatchError
+from vecpress.migration.batches import with_vectors
 from vecpress.records import Batch
 
 Place = str | os.PathLike[str] | Location
 DATABASES = ("qdrant", "chroma")
+
+
+class SourceOptions(TypedDict, total=False):
+    """How to read a source: the keywords that `advise`, `migrate` and `verify` share."""
+
+    metric: Metric | None  # by default the source's own
+    leave_behind: Collection[str] | None  # the names of what cannot be carried, to go on without it
+    vector: str | None  # the column, array, index or named vector to read
+    id_column: str | None
+    text_column: str | None
+
+
+def left_behind(options: SourceOptions) -> list[str]:
+    names = options.get("leave_behind") or ()
+    return [names] if isinstance(names, str) else list(names)
 
 
 class StoreSource(Source):
@@ -55,9 +71,9 @@ def locate(place: Place) -> Location:
     return location
 
 
-def open_source(place: Place, picks: Picks | None = None, *, unfinished: bool = False) -> Source:
+def open_source(place: Place, options: SourceOptions | None = None, *, unfinished: bool = False) -> Source:
     """Open any source for reading. The target of an unfinished migration is refused, unless `unfinished`."""
-    opened = _open(locate(place), picks or Picks())
+    opened = _open(locate(place), options or {})
     source = StoreSource(opened) if isinstance(opened, store.Store) else opened
     if not unfinished:
         check_finished(source)
@@ -74,9 +90,9 @@ def check_finished(source: Source) -> None:
         )
 
 
-def describe(place: Place, vector: str | None = None) -> dict[str, Any]:
+def describe(place: Place, options: SourceOptions) -> dict[str, Any]:
     """A store's `info()`, or as much of it as another source can tell."""
-    with _open(locate(place), Picks(vector)) as source:
+    with _open(locate(place), options) as source:
         if isinstance(source, store.Store):
             return source.info()
         facts = {"location": source.location, "count": len(source), "dim": source.dim, "metric": source.metric}
@@ -104,19 +120,19 @@ def holds_plain_collection(location: Location) -> bool:
     return False
 
 
-def read_vectors(place: Place, vector: str | None = None) -> Floats:
-    """All the vectors [n, dim] of any source, in memory. `vector` names the column, if there are several."""
-    with open_source(place, Picks(vector)) as source:
-        parts = [
-            batch.vectors if batch.has_vector is None else batch.vectors[batch.has_vector]
-            for batch in source.batches(4096)
-        ]
+def read_vectors(place: Place) -> Floats:
+    """All the vectors [n, dim] of any source, in memory."""
+    with open_source(place) as source:
+        parts = [with_vectors(batch).vectors for batch in source.batches(4096)]
         if not sum(map(len, parts)):
             raise InputError(f"{source.location} holds no vectors")
         return as_vectors(np.concatenate(parts), name=f"vectors in {source.location}")
 
 
-def _open(location: Location, picks: Picks) -> Source | store.Store:
+def _open(location: Location, options: SourceOptions) -> Source | store.Store:
+    if unknown := options.keys() - SourceOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    picks = Picks(options.get("vector"), options.get("id_column"), options.get("text_column"))
     if location.kind in DATABASES:
         if holds_plain_collection(location):
             source: Source = import_module(f"vecpress.adapters.{location.kind}").open_source(location, picks.vector)

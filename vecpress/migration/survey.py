@@ -1,20 +1,21 @@
 """The first pass over a source. It checks every record and draws the sample, before anything is written."""
 
-import reprlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import compress
 from typing import Any, get_args
 
 import numpy as np
-import orjson
 import xxhash
 
 from vecpress.adapters.plain import Source
-from vecpress.arrays import MAX_DIM, MAX_LENGTH, MIN_LENGTH, Floats, Ints, Mask, Metric, checked_int
+from vecpress.arrays import MAX_DIM, MAX_LENGTH, MIN_LENGTH, Floats, Mask, Metric, checked_int
 from vecpress.errors import InputError, MismatchError
+from vecpress.migration.batches import canonical, prefetched, take, with_vectors
+from vecpress.migration.ids import MAX_NAMED, IdKinds, IdSet, named
 from vecpress.migration.reservoir import Reservoir
+from vecpress.migration.sources import SourceOptions, left_behind
+from vecpress.migration.stash import Stash
 from vecpress.records import Batch, Content, Id, checked_contents, checked_ids, checked_value
 
 Progress = Callable[[str, int, int | None], None]  # the step, the records done, the records in all
@@ -24,28 +25,31 @@ VECTORLESS = "vectorless"  # the same for records that were stored without one
 BATCH_ROWS, BATCH_FLOATS = 4096, 1 << 21
 SAMPLE_ROWS, SAMPLE_FLOATS = 16_384, 1 << 26
 SAMPLE_CONTENTS = 1000
-MAX_NAMED = 1000  # ids kept for a report
 SAME_LENGTH = 1.01  # vectors that were normalised and then rounded, even to bfloat16, differ by less than this
 
 
 class Survey:
     """What a source holds. `batches` then gives its records again, without what was to be left behind.
 
-    Memory stays flat, but for eight bytes an id.
+    `implied_metric` serves if neither the options nor the source name one. `leave_also` adds to their `leave_behind`.
     """
 
     def __init__(
         self,
         source: Source,
-        metric: Metric | None = None,
-        leave_behind: Collection[str] | str = (),
+        options: SourceOptions | None = None,
         progress: Progress | None = None,
+        *,
+        implied_metric: Metric | None = None,
+        leave_also: Iterable[str] = (),
+        stash: Stash | None = None,
     ) -> None:
+        metric = (options or {}).get("metric") or source.metric or implied_metric
         if metric not in (None, *get_args(Metric)):
             raise InputError(f"the metric must be one of {', '.join(get_args(Metric))}; got {metric!r}")
         self.source, self.dim = source, checked_int(f"the dimension of {source.location}", source.dim, 1, MAX_DIM)
-        self.metric: Metric = metric or source.metric or "cosine"
-        self.leave_behind = frozenset([leave_behind] if isinstance(leave_behind, str) else leave_behind)
+        self.metric: Metric = metric or "cosine"
+        self.leave_behind = frozenset([*left_behind(options or {}), *leave_also])
         self.progress: Progress = progress or (lambda *_: None)
         if extras := [name for name in source.extras if name not in self.leave_behind]:
             raise InputError(
@@ -57,16 +61,17 @@ class Survey:
         self.unreadable: list[Id] = []  # the first MAX_NAMED
         self.unreadable_count = 0
         self.dropped = set(source.extras)  # the names in `leave_behind` that the source turned out to have
-        self.id_types: set[type] = set()
-        self.ids_fit_int64 = self.ids_are_labels = self.ids_ascend = True  # a label, for FAISS, is not negative
+        self.ids = IdKinds()
         self.has_contents = False  # any text or metadata
         self.contents: list[Content] = []  # spread evenly over the source, to judge sizes by
         self._total = len(source)
         self._lengths = (np.inf, 0.0)  # the shortest and the longest vector
-        self._last_id = -1
+        self._stash = stash or Stash()
         self._reservoir = Reservoir(min(SAMPLE_ROWS, SAMPLE_FLOATS // self.dim, max(self._total, 1)), self.dim)
-        self._read()
-        self._refuse_what_is_wrong(metric_is_known=bool(metric or source.metric))
+        ids = IdSet(self._first_pass())
+        self._refuse_what_is_wrong(metric_is_known=bool(metric))
+        if repeated := ids.repeated(lambda: self.batches("Checking ids")):
+            raise InputError(f"ids must be unique, but {source.location} repeats {named(repeated)}")
 
     @property
     def sample(self) -> Floats:
@@ -84,7 +89,7 @@ class Survey:
     def batches(self, step: str) -> Iterator[Batch]:
         """The records to carry. Fails, at the latest after the last of them, if they are not those surveyed."""
         digest, count = xxhash.xxh3_128(), 0
-        for batch in map(self._carried, self._prefetched(step)):
+        for batch in map(self._carried, self._read(step)):
             count += len(batch)
             if count > self.count:
                 break
@@ -94,28 +99,31 @@ class Survey:
         if count != self.count or digest.hexdigest() != self.digest:
             raise MismatchError(f"{self.source.location} changed while it was being read; pause its writers first")
 
-    def knows(self, ids: Sequence[Id]) -> Mask:
-        """Which of `ids` are among the records to carry."""
-        hashes = _hashes(ids)
-        places = np.searchsorted(self._id_hashes, hashes).clip(max=self.count - 1)
-        known: Mask = self._id_hashes[places] == hashes
-        return known
+    def batches_to_copy(self) -> Iterator[Batch]:
+        """The same records, from the stash if that holds them. Only `batches` notices a change of the source."""
+        stashed = self._stash.batches()
+        with closing(self._stash):
+            yield from self.batches("Copying") if stashed is None else self._reported("Copying", stashed, self.count)
 
-    def _prefetched(self, step: str) -> Iterator[Batch]:
-        """The next batch is read while the caller works on this one."""
-        batches, done = iter(self.source.batches(min(BATCH_ROWS, max(BATCH_FLOATS // self.dim, 1)))), 0
-        with ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(next, batches, None)
-            self.progress(step, done, self._total)
-            while (batch := coming.result()) is not None:
-                coming = reader.submit(next, batches, None)
+    def all_vectors(self) -> Floats:
+        """The vectors [n, dim] to carry, in memory."""
+        return np.concatenate([with_vectors(batch).vectors for batch in self.batches("Reading")])
+
+    def _read(self, step: str) -> Generator[Batch, None, None]:
+        size = min(BATCH_ROWS, max(BATCH_FLOATS // self.dim, 1))
+        return self._reported(step, iter(self.source.batches(size)), self._total)
+
+    def _reported(self, step: str, batches: Iterator[Batch], total: int) -> Generator[Batch, None, None]:
+        self.progress(step, done := 0, total)
+        with closing(prefetched(batches)) as coming:
+            for batch in coming:
                 done += len(batch)
                 yield batch
-                self.progress(step, done, self._total)
+                self.progress(step, done, total)
 
-    def _read(self) -> None:
-        digest, hashes = xxhash.xxh3_128(), [np.empty(0, np.int64)]
-        with closing(self._prefetched("Checking")) as batches:  # type: ignore[type-var]
+    def _first_pass(self) -> Iterator[Batch]:
+        digest = xxhash.xxh3_128()
+        with closing(self._read("Checking")) as batches:
             for whole in batches:
                 if lost := list(compress(whole.ids, ~self._usable(whole))):
                     self.unreadable += lost[: MAX_NAMED - len(self.unreadable)]
@@ -123,10 +131,9 @@ class Survey:
                 if len(batch := self._carried(whole)):
                     self._note(batch)
                     _update(digest, batch)
-                    hashes.append(_hashes(batch.ids))
+                    self._stash.keep(batch)
+                    yield batch
         self.digest = digest.hexdigest()
-        self._id_hashes = np.concatenate(hashes)
-        self._id_hashes.sort()
 
     def _usable(self, batch: Batch) -> Mask:
         """The records that have a vector which can be compared, or that never had one."""
@@ -151,19 +158,13 @@ class Survey:
         stride = max(self._total // SAMPLE_CONTENTS, 1)
         self.contents += contents[-self.count % stride :: stride]
         self.has_contents = self.has_contents or any(text is not None or more for _, text, more in contents)
-        self.id_types.update(map(type, ids))
-        numbers: Any = ids
-        self.ids_fit_int64 = self.ids_fit_int64 and str not in self.id_types and max(numbers) < 2**63
-        self.ids_are_labels = self.ids_are_labels and self.ids_fit_int64 and min(numbers) >= 0
-        self.ids_ascend = self.ids_ascend and self.ids_are_labels and self._last_id < numbers[0] and ids == sorted(ids)
-        self._last_id = numbers[-1]
+        self.ids.note(ids)
+        present = with_vectors(batch)
         self.count += len(batch)
-        if batch.has_vector is not None:
-            self.without_vector += int((~batch.has_vector).sum())
-            batch = take(batch, batch.has_vector)
-        lengths = _lengths(batch.vectors)
+        self.without_vector += len(batch) - len(present)
+        lengths = _lengths(present.vectors)
         self._lengths = lengths.min(initial=self._lengths[0]), lengths.max(initial=self._lengths[1])
-        self._reservoir.offer(batch)
+        self._reservoir.offer(present)
 
     def _refuse_what_is_wrong(self, metric_is_known: bool) -> None:
         location, (shortest, longest) = self.source.location, self._lengths
@@ -181,31 +182,6 @@ class Survey:
                 f"{location} does not say how its vectors are compared, and as their lengths run from {shortest:.3g} "
                 f"to {longest:.3g}, the choice changes the ranking. Pass --metric cosine, dot or l2"
             )
-        if repeated := self._repeated_ids():
-            raise InputError(f"ids must be unique, but {location} repeats {named(repeated)}")
-
-    def _repeated_ids(self) -> list[Id]:
-        """Equal hashes only raise the suspicion; a second pass looks at the ids themselves."""
-        suspects = self._id_hashes[1:][self._id_hashes[1:] == self._id_hashes[:-1]][:MAX_NAMED]
-        seen: dict[Id, int] = {}
-        for batch in self.batches("Checking ids") if len(suspects) else ():
-            for id in compress(batch.ids, np.isin(_hashes(batch.ids), suspects)):
-                seen[id] = seen.get(id, 0) + 1
-        return [id for id, times in seen.items() if times > 1]
-
-
-def take(batch: Batch, kept: Mask) -> Batch:
-    """The records of `batch` where `kept` is true."""
-    ids, documents, metadata = (it and list(compress(it, kept)) for it in (batch.ids, batch.documents, batch.metadata))
-    has_vector = None if batch.has_vector is None else batch.has_vector[kept]
-    return Batch(ids, batch.vectors[kept], documents, metadata, has_vector)  # type: ignore[arg-type]
-
-
-def named(ids: Sequence[Id], most: int = 10) -> str:
-    """Such as "ids 7, 'a', ...", for a message."""
-    short = reprlib.Repr()
-    short.maxstring = 120
-    return f"id{'s' * (len(ids) > 1)} " + ", ".join(map(short.repr, ids[:most])) + (", ..." if len(ids) > most else "")
 
 
 def _checked_contents(ids: list[Id], batch: Batch) -> list[Content]:
@@ -229,17 +205,7 @@ def _lengths(vectors: Floats) -> Floats:
     return lengths
 
 
-def _hashes(ids: Sequence[Id]) -> Ints:
-    """Python's own hashes, which differ between processes. They are never stored."""
-    return np.fromiter(map(hash, map(repr, ids)), np.int64, len(ids))
-
-
 def _update(digest: Any, batch: Batch) -> None:
     vectors = batch.vectors if batch.has_vector is None else batch.vectors[batch.has_vector]
     digest.update(np.ascontiguousarray(vectors).data)
     digest.update(canonical([list(batch.ids), batch.documents, batch.metadata]))
-
-
-def canonical(value: Any) -> bytes:
-    """JSON in which the order of keys does not count, while 1, 1.0 and true all differ."""
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY, default=repr)

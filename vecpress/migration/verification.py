@@ -1,21 +1,20 @@
 """`verify`: the same ids, text, metadata and vectors, and recall against exact search on the source."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import closing
 from itertools import compress
 from numbers import Real
-from typing import Any
+from typing import Any, Unpack
 
-from vecpress.adapters.files import Picks
-from vecpress.arrays import Metric
 from vecpress.errors import InputError, MismatchError
 from vecpress.evaluation.trials import SEARCH_LOSS, each_fitted, ladder
 from vecpress.migration.comparison import Comparison
+from vecpress.migration.ids import MAX_NAMED, IdSet
 from vecpress.migration.probes import Probes, RecallMeter
 from vecpress.migration.readback import BATCH_SIZE, Readback
 from vecpress.migration.reports import Verification
-from vecpress.migration.sources import Place, open_source
-from vecpress.migration.survey import MAX_NAMED, Progress, Survey
+from vecpress.migration.sources import Place, SourceOptions, open_source
+from vecpress.migration.survey import Progress, Survey
 from vecpress.records import Id
 
 MIN_RECALL = 0.9
@@ -27,19 +26,15 @@ def verify(
     *,
     queries: Any = None,
     min_recall: float = MIN_RECALL,
-    metric: Metric | None = None,
-    leave_behind: Collection[str] = (),
-    vector: str | None = None,
-    id_column: str | None = None,
-    text_column: str | None = None,
     progress: Progress | None = None,
+    **options: Unpack[SourceOptions],
 ) -> Verification:
     """Compare `target` with `source`, changing neither. The keywords mean what they do for `migrate`."""
     check_share("min_recall", min_recall)
-    with open_source(source, Picks(vector, id_column, text_column)) as records, closing(Readback.open(target)) as copy:
+    with open_source(source, options) as records, closing(Readback.open(target)) as copy:
         if copy.source.dim != records.dim:
             raise MismatchError(f"the source has dimension {records.dim}, and the target {copy.source.dim}")
-        survey = Survey(records, metric or records.metric or copy.source.metric, leave_behind, progress)
+        survey = Survey(records, options, progress, implied_metric=copy.source.metric)
         verification = check(Probes(survey, queries), copy, min_recall)
         verification.unfinished = copy.source.migration is not None
         return verification
@@ -69,8 +64,9 @@ def check(probes: Probes, target: Readback, min_recall: float) -> Verification:
         _record(report, comparison.differences(batch).items())
         meter.push(batch)
     if report.target_count != survey.count - report.fault_counts.get("missing", 0):
+        known = IdSet(survey.batches("Looking for added records"))
         for batch in target.source.batches(BATCH_SIZE):
-            _record(report, ((id, "extra") for id in compress(batch.ids, ~survey.knows(batch.ids))))
+            _record(report, ((id, "extra") for id in compress(batch.ids, ~known.has(batch.ids))))
     report.recall = meter.recall()
     if report.intact and report.recall < min_recall:
         report.better_codec = _better_codec(probes, target, report)

@@ -15,11 +15,13 @@ class Spool(Generic[T]):
     def __init__(self, folder: Path | None = None) -> None:
         self._file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
         self._sizes: list[int] = []
+        self.size = 0  # bytes
 
     def append(self, item: T) -> None:
         """All items are appended before any is read."""
         data = memoryview(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
         self._sizes.append(len(data))
+        self.size += len(data)
         while data:
             data = data[self._file.write(data) :]
 

@@ -6,6 +6,7 @@ from vecpress.errors import InputError
 from vecpress.migration.sources import DATABASES
 from vecpress.migration.targets.base import PLAIN, Choices, Target
 from vecpress.migration.targets.files import FaissFileTarget, ParquetTarget
+from vecpress.migration.targets.finished import FinishedTarget
 from vecpress.migration.targets.stores import StoreTarget
 
 __all__ = ["PLAIN", "Choices", "choose_target", "is_stock_file"]
@@ -19,6 +20,14 @@ def is_stock_file(location: Location) -> bool:
 
 
 def choose_target(location: Location, choices: Choices) -> Target:
+    target = _new_target(location, choices)
+    if not target.is_occupied:
+        return target
+    target.close()
+    return FinishedTarget(location, choices)
+
+
+def _new_target(location: Location, choices: Choices) -> Target:
     if is_stock_file(location):
         return FaissFileTarget(location, choices)
     if location.kind != "file" or (path := location.path) is None:

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vecpress.adapters.locations import Location
+from vecpress.adapters.plain import Source
 from vecpress.codecs import Codec
 from vecpress.errors import MismatchError, StorageError, UnsupportedError
 from vecpress.migration.readback import Readback
+from vecpress.migration.reports import Verification
+from vecpress.migration.sources import DATABASES
 from vecpress.migration.survey import VECTORLESS, Survey
 
 PLAIN = "none"
@@ -32,9 +35,18 @@ class Target(ABC):
     codec: Codec
     refine: Codec | None = None
     resumed = 0
+    is_occupied = was_finished = False
 
     def __init__(self, location: Location, choices: Choices) -> None:
         self.location, self.choices = location, choices
+
+    @property
+    def fast_folder(self) -> Path | None:
+        """A folder on the target's disk, if writing to the target is as fast as reading from a database."""
+        return None if self.was_finished or self.location.kind in DATABASES else self._nearest_folder()
+
+    def admit(self, source: Source, leaves_behind: bool) -> None:  # noqa: B027
+        """Refuse what can be told before the source is read."""
 
     @abstractmethod
     def prepare(self, survey: Survey) -> None:
@@ -47,8 +59,8 @@ class Target(ABC):
     def read_back(self) -> Readback: ...
 
     @abstractmethod
-    def finish(self) -> list[Path]:
-        """Returns the files that make up the target, if it is a file."""
+    def finish(self, verification: Verification) -> list[Path]:
+        """Does nothing unless the copy is intact. Returns the files that make up the target, if it is a file."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -58,10 +70,10 @@ class Target(ABC):
             if getattr(self.choices, option) is not None:
                 raise UnsupportedError(f"--{option.replace('_', '-')} does not apply to {self.location}")
 
-    def _occupied(self) -> MismatchError:
+    def _not_empty(self, reason: str = "") -> MismatchError:
         return MismatchError(
-            f"{self.location} is not empty, and a migration never overwrites. Choose another target; or, if this is "
-            "the result of an earlier run, check it with vecpress verify"
+            f"{self.location} is not empty{reason and f' ({reason})'}, and a migration never overwrites. "
+            "Choose another target"
         )
 
     def _require_vectors(self, survey: Survey) -> None:
@@ -72,7 +84,10 @@ class Target(ABC):
             )
 
     def _require_room(self, survey: Survey, code_size: int) -> None:
-        if path := self.location.path:
-            folder = next(parent for parent in (path.absolute(), *path.absolute().parents) if parent.exists())
-            if (free := shutil.disk_usage(folder).free) < (needed := survey.vector_count * code_size):
-                raise StorageError(f"{self.location} needs more than {needed:,} bytes, and its disk has {free:,} free")
+        folder, needed = self._nearest_folder(), survey.vector_count * code_size
+        if folder and (free := shutil.disk_usage(folder).free) < needed:
+            raise StorageError(f"{self.location} needs more than {needed:,} bytes, and its disk has {free:,} free")
+
+    def _nearest_folder(self) -> Path | None:
+        path = self.location.path and self.location.path.absolute()
+        return path and next(parent for parent in (path, *path.parents) if parent.is_dir())

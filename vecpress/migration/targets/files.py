@@ -16,6 +16,7 @@ from vecpress.codecs import Codec
 from vecpress.errors import InputError, StorageError, UnsupportedError
 from vecpress.evaluation.trials import fitted
 from vecpress.migration.readback import Readback
+from vecpress.migration.reports import Verification
 from vecpress.migration.survey import Survey
 from vecpress.migration.targets.base import PLAIN, Choices, Target
 
@@ -31,8 +32,7 @@ class FileTarget(Target):
         self._path = Path(location.path or "")
         self._draft = self._path.with_name(f".{self._path.name}.unfinished") / self._path.name
         self._readback: Readback | None = None
-        if self._path.exists() and (self._path.is_dir() or self._path.stat().st_size):
-            raise self._occupied()
+        self.is_occupied = self._path.exists() and (self._path.is_dir() or self._path.stat().st_size > 0)
 
     @abstractmethod
     def _choose_codec(self, survey: Survey) -> Codec: ...
@@ -51,7 +51,7 @@ class FileTarget(Target):
         with self._writing():
             self._draft.parent.mkdir(parents=True, exist_ok=True)
             with closing(self._writer(survey, header)) as writer:
-                for batch in survey.batches("Copying"):
+                for batch in survey.batches_to_copy():
                     writer.write(batch)
                 survey.progress("Indexing", 0, None)
                 writer.finish()
@@ -60,7 +60,9 @@ class FileTarget(Target):
         self._readback = Readback(open_file(self._draft, faiss=isinstance(self, FaissFileTarget)))
         return self._readback
 
-    def finish(self) -> list[Path]:
+    def finish(self, verification: Verification) -> list[Path]:
+        if not verification.intact:
+            return []
         self._release()
         drafts = sorted(self._draft.parent.iterdir(), key=lambda file: file == self._draft)  # the main file last
         with self._writing():
@@ -96,7 +98,7 @@ class ParquetTarget(FileTarget):
     def _writer(self, survey: Survey, header: dict[str, Any]) -> FileWriter:
         from vecpress.adapters.files.parquet import ParquetWriter
 
-        ids = "int" if survey.ids_fit_int64 else "str" if survey.id_types == {str} else "json"
+        ids = "int" if survey.ids.fit_int64 else "str" if survey.ids.types == {str} else "json"
         return ParquetWriter(self._draft, header | {"ids": ids})
 
 
@@ -119,6 +121,6 @@ class FaissFileTarget(FileTarget):
     def _writer(self, survey: Survey, header: dict[str, Any]) -> FileWriter:
         from vecpress.adapters.files.faiss_file import FaissWriter
 
-        labels = "ids" if survey.ids_are_labels else "rows"
-        header |= {"labels": labels, "records": survey.has_contents or not survey.ids_ascend}
+        labels = "ids" if survey.ids.are_labels else "rows"
+        header |= {"labels": labels, "records": survey.has_contents or not survey.ids.ascend, "layout": self._layout}
         return FaissWriter(self._draft, header, self.codec, self._layout, survey.count)

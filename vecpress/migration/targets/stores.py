@@ -12,10 +12,12 @@ from vecpress.adapters.locations import Location
 from vecpress.codecs import Codec
 from vecpress.errors import MismatchError
 from vecpress.evaluation.trials import MIN_ROWS_TO_FIT, fitted
+from vecpress.migration.batches import take
 from vecpress.migration.comparison import Comparison
 from vecpress.migration.readback import Readback
-from vecpress.migration.sources import DATABASES, StoreSource, holds_plain_collection
-from vecpress.migration.survey import Survey, take
+from vecpress.migration.reports import Verification
+from vecpress.migration.sources import DATABASES, StoreSource
+from vecpress.migration.survey import Survey
 from vecpress.migration.targets.base import PLAIN, Choices, Target
 
 
@@ -29,18 +31,20 @@ class StoreTarget(Target):
         self._refuse(*() if in_database else ("route_width",))
         self._adapter_options = {"plain": True} if in_database and choices.codec == PLAIN else {}
         self._store: store.Store | None = None
-        if not self._adapter_options and in_database and holds_plain_collection(location):
-            raise self._occupied()
-        if not in_database and location.path and _holds_other_files(location.path):
-            raise self._occupied()
+        self.is_occupied = self._look()
+
+    def _look(self) -> bool:
+        """Note what an earlier run left, and say whether anything else is there."""
+        location = self.location
+        if location.kind not in DATABASES and location.path and _holds_other_files(location.path):
+            return True
         with closing(connect(location, **self._adapter_options)) as adapter:
             try:
                 self._existing = adapter.load()
-            except MismatchError:
-                raise self._occupied() from None
+            except MismatchError:  # plain, where a store was asked for, or the other way round
+                return True
             self._earlier_run = self._existing and self._existing.migration
-            if not self._earlier_run and (self._existing or adapter.load_plan()) and adapter.count(None):
-                raise self._occupied()
+            return bool(not self._earlier_run and (self._existing or adapter.load_plan()) and adapter.count(None))
 
     def prepare(self, survey: Survey) -> None:
         if self.location.kind == "chroma" and self._adapter_options:
@@ -54,7 +58,7 @@ class StoreTarget(Target):
         # Records that are there already are compared, not trusted: a kill may have cut a write short.
         unchecked = len(opened)
         comparison = Comparison(survey, self.read_back()) if unchecked else None
-        for batch in survey.batches("Copying"):
+        for batch in survey.batches_to_copy():
             if comparison and unchecked > 0:
                 differing = comparison.differences(batch)
                 self.resumed += len(batch) - len(differing)
@@ -91,7 +95,7 @@ class StoreTarget(Target):
         opened = store.open(self.location, **options)
         try:
             if self._existing is None and opened.migration != run:
-                raise self._occupied()  # another process created it meanwhile
+                raise self._not_empty()  # another process created it meanwhile
             if choices.restart:
                 opened.clear()
             if opened.migration != run:
@@ -117,8 +121,9 @@ class StoreTarget(Target):
     def read_back(self) -> Readback:
         return Readback(StoreSource(self._opened))
 
-    def finish(self) -> list[Path]:
-        self._opened.save_migration(None)
+    def finish(self, verification: Verification) -> list[Path]:
+        if verification.intact:
+            self._opened.save_migration(None)
         return []
 
     def close(self) -> None:
