@@ -153,7 +153,12 @@ def _copy_once(bench: Bench, place: str, target: str) -> tuple[float, ...]:
         batches = list(source.batches(4096))
     migrated = bench.migrate(place, target)
     sample = np.concatenate([batch.vectors for batch in batches[:4]])
-    with vecpress.open(bench.fresh(TARGETS[target][0]), sample=sample, expected_rows=migrated.count) as store:
+    options = {
+        "sample": sample,
+        "expected_rows": migrated.count,
+        "migration": {"source": ""},
+    }  # so it indexes only once
+    with vecpress.open(bench.fresh(TARGETS[target][0]), **options) as store:
         write = _seconds(lambda: (deque(map(store.write, batches), maxlen=0), store.optimize()))
     return migrated.count, read, write, migrated.seconds["copy"], sum(migrated.seconds.values())
 

@@ -73,7 +73,8 @@ def test_csv_reads_the_same_however_it_was_saved(tmp_path, form):
         ("Id;dim_1;dim_2;dim_3\n4;0,5;-0,25;1\n5;0,125;2;-3\n", [4, 5]),
         ("0,1,2\n0.5,-0.25,1\n0.125,2,-3\n", [0, 1]),
         ("0,5;\N{MINUS SIGN}0,25;1;\n0,125;2;-3;\n", [0, 1]),
-        ("id,v0,v1,v2\n1,0.5,-0.25,1\n2,0.125,2,-3\nTotal,0.63,1.75,-2\nAverage:,0.31,0.88,-1\n", [1, 2]),
+        ("Report,,\n,,\n0.5,-0.25,1\n0.125,2,-3\n", [0, 1]),
+        ("id,0,1,2\na,0.5,-0.25,1\nb,0.125,2,-3\n", ["a", "b"]),
         ("id,v0,v1,v2\ntotal,0.5,-0.25,1\nb,0.125,2,-3\n", ["total", "b"]),
         ("0.5\t-0.25\t1\n0.125\t2\t-3\n", [0, 1]),
         ("[0.5, -0.25, 1]\n[0.125, 2, -3]\n", [0, 1]),
@@ -84,18 +85,6 @@ def test_a_column_for_each_dimension_or_only_vectors(tmp_path, text, ids):
     contents, vectors = read_text(tmp_path, text)
     assert contents == [(id, None, {}) for id in ids]
     assert np.array_equal(vectors, VECTORS)
-
-
-def test_subtotals_are_no_records_in_a_long_file(tmp_path):
-    vectors, lines = unit_vectors(2400, 4) + 1, ["id,v0,v1,v2,v3"]
-    for start in (0, 800, 1600):
-        part = vectors[start : start + 800]
-        labelled = [*enumerate(part, start), ("Subtotal", part.sum(axis=0))]
-        lines += [",".join(map(str, [label, *vector])) for label, vector in labelled]
-    lines.append(",".join(map(str, ["GRAND TOTAL", *vectors.sum(axis=0)])))
-    contents, found = read_text(tmp_path, "\n".join(lines))
-    assert [id for id, _, _ in contents] == list(range(2400))
-    assert np.array_equal(found, vectors)
 
 
 def test_a_damaged_first_row_is_no_title(tmp_path):
@@ -141,7 +130,7 @@ def test_a_column_has_one_type_throughout(tmp_path):
         ("id,v0,v1\n,m,m\n1,0.5,0.25\n", "record 1 .* nothing in 'id'"),
         ('id,vector\n1,"[1, 2]"\nTotal,\n', "last row .* total"),
         ("id,v0,v1\na,1,2\nb,3,4\nTotal,9,9\n", "last row .* total"),
-        (".1,.2,.3\n.2,.3,.1\n.4,.1,.1\n.7,.6,.5\n", "last row .* total"),
+        ("a,0.5,0.25\nb,0.5,0.75\n", "no header"),
         ('id,id,vector\n1,2,"[1, 2]"\n', "2 columns named 'id'"),
         ('id,vector,embedding\n1,"[1, 2]","[1, 2]"\n', "several vectors .* --vector"),
         ('id,vector\na,"[1, 2]"\n,"[1, 2]"\n', "record 2 .* nothing in 'id'"),

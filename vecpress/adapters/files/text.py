@@ -64,18 +64,23 @@ class JsonLines(TextTable):
     kind = "JSON Lines"
 
     def _parse(self, path: Path) -> Iterator[Row]:
-        with path.open(encoding="utf-8-sig") as lines:
-            if _ARRAY_OF_OBJECTS.match(lines.read(1000)):  # not lines at all, so it has to be read whole
-                yield from jiter.from_json(path.read_text(encoding="utf-8-sig").encode(), catch_duplicate_keys=True)
-                return
-            lines.seek(0)
-            for number, line in enumerate(lines, 1):
-                if line.isspace():
-                    continue
-                try:
-                    row = jiter.from_json(line.encode(), catch_duplicate_keys=True)
-                except ValueError as error:
-                    raise FormatError(f"line {number:,} of {path} is not one JSON object: {error}") from error
-                if not isinstance(row, dict | list):
-                    raise FormatError(f"line {number:,} of {path} is neither a JSON object nor a vector")
-                yield row if isinstance(row, dict) else {"vector": row}
+        return json_rows(path)
+
+
+def json_rows(path: Path) -> Iterator[Row]:
+    """The objects in JSON Lines, or in one JSON array."""
+    with path.open(encoding="utf-8-sig") as lines:
+        if _ARRAY_OF_OBJECTS.match(lines.read(1000)):  # not lines at all, so it has to be read whole
+            yield from jiter.from_json(path.read_text(encoding="utf-8-sig").encode(), catch_duplicate_keys=True)
+            return
+        lines.seek(0)
+        for number, line in enumerate(lines, 1):
+            if line.isspace():
+                continue
+            try:
+                row = jiter.from_json(line.encode(), catch_duplicate_keys=True)
+            except ValueError as error:
+                raise FormatError(f"line {number:,} of {path} is not one JSON object: {error}") from error
+            if not isinstance(row, dict | list):
+                raise FormatError(f"line {number:,} of {path} is neither a JSON object nor a vector")
+            yield row if isinstance(row, dict) else {"vector": row}
