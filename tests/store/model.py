@@ -5,12 +5,19 @@ import pytest
 
 from vecpress.records import matches, parse_filter
 
+CODECS = ["binary", "ternary", "int4", "int8", "clark", "trellis", "float16", "float32"]
+METRICS = ["cosine", "dot", "l2"]
+DIM = 32
 SCALARS = [None, True, False, 0, 1, 1.0, -3, 2.5, 2**53 + 1, float(2**53), "", "a", "b", "1", "Ünï", "2020"]
 DATES = ["2020-01-01", "2020-01-01T00:00:00", "2020-01-01T01:00:00+02:00", "2021-06-30 12:30:00Z", "2020-13-45"]
 VALUES = [*SCALARS, *DATES, [], ["a"], ["a", 1, None], [True], {}, {"x": 1}, {"x": "a", "y": [1]}]
 FIELDS = ["u", "v", "u.x", "absent", "$id", "$document"]
 IDS = [*range(-2, 30), *map(str, range(20)), "a", "b", "Ünï", 2**63]
 DOCUMENTS = [None, "", "a", "Some text", "ünï"]
+
+
+def ids_of(found):
+    return [each.id for each in found]
 
 
 def embeddings(rows, dim, seed=0):

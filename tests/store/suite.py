@@ -9,28 +9,22 @@ import pytest
 
 import vecpress
 from tests.store.model import (
+    DIM,
     DOCUMENTS,
     IDS,
     Model,
     canonical,
     embeddings,
     exact_scores,
+    ids_of,
     random_filter,
     random_metadata,
-    recall,
 )
+from tests.store.vector_suite import VectorSuite
 from vecpress.errors import InputError, MismatchError, NotFittedError, StorageError
 
-CODECS = ["binary", "ternary", "int4", "int8", "clark", "trellis", "float16", "float32"]
-METRICS = ["cosine", "dot", "l2"]
-DIM = 32
 
-
-def ids_of(found):
-    return [each.id for each in found]
-
-
-class RecordSuite:
+class RecordSuite(VectorSuite):
     """The part that needs no second opening, and so holds in memory too."""
 
     @pytest.fixture
@@ -205,78 +199,6 @@ class RecordSuite:
         batches = list(store.batches(batch_size=2000))
         assert max(map(len, batches)) <= 2000
         assert sorted(id for batch in batches for id in batch.ids) == list(range(count))
-
-    @pytest.mark.parametrize("metric", METRICS)
-    @pytest.mark.parametrize("spec", CODECS)
-    def test_scores_are_the_codecs(self, open_store, spec, metric):
-        vectors, queries = embeddings(300, DIM), embeddings(3, DIM, seed=1)
-        store = open_store(codec=spec, metric=metric, sample=vectors)
-        model = Model(store.codec)
-        for each in store, model:
-            each.upsert(range(35), vectors[:35], [None] * 35, [{}] * 35)
-        for hits, query in zip(store.search(queries, k=30), queries, strict=True):
-            model.check_hits(hits, query, 30, None)
-        model.check_records(store.get([3, 1]), [3, 1])
-
-    @pytest.mark.parametrize("dim", [1, 6, 7, 9, 100, 385])
-    def test_a_vector_against_itself_and_its_negation(self, open_store, dim):
-        store, vector = open_store(), np.random.default_rng(dim).standard_normal(dim)
-        store.upsert(["same", "opposite"], [3 * vector, -vector])
-        hits = store.search(vector)
-        assert ids_of(hits) == ["same", "opposite"]
-        assert [hit.score for hit in hits] == pytest.approx([1, -1], abs=0.02)
-
-    @pytest.mark.parametrize(("metric", "best"), [("dot", 3), ("l2", 1)])
-    def test_collinear_vectors(self, open_store, metric, best):
-        vectors = embeddings(400, DIM)
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        vectors[3] = 3 * vectors[1]
-        store = open_store(metric=metric, sample=vectors)
-        store.upsert(range(400), vectors)
-        assert store.search(vectors[1])[0].id == store.search(vectors[1], exact=True)[0].id == best
-
-    def test_lengths_do_not_matter_under_cosine(self, open_store):
-        vectors, queries = embeddings(600, DIM), embeddings(30, DIM, seed=1)
-        stretched = vectors * np.random.default_rng(0).uniform(1, 6, (600, 1))
-        store = open_store(codec="int8", sample=stretched)
-        store.upsert(range(600), stretched)
-        assert recall(store.search(5 * queries), exact_scores(queries, vectors)) > 0.95
-
-    def test_a_tiny_first_batch_fixes_no_calibration(self, open_store):
-        store, vectors, queries = open_store(), embeddings(2001, DIM), embeddings(30, DIM, seed=1)
-        store.load([0], vectors[:1])
-        store.upsert(range(1, 2001), vectors[1:])
-        assert not store.codec.is_fitted
-        assert recall(store.search(queries), exact_scores(queries, vectors)) > 0.96
-        assert "vecpress migrate" in store.info()["advice"]
-
-    def test_a_bulk_load_fits_on_all_of_its_rows(self, open_store):
-        store, vectors, queries = open_store(), embeddings(1500, 64), embeddings(40, 64, seed=1)
-        vectors = vectors[np.argsort(vectors[:, 0])]
-        store.load(range(1500), vectors)
-        info = store.info()
-        assert (info["count"], info["fitted"], info["advice"]) == (1500, True, None)
-        assert info["code_size"] <= 64 * 4 / 6
-        assert recall(store.search(queries), exact_scores(queries, vectors)) > 0.9
-
-    def test_the_negation_of_a_tight_cluster_comes_last(self, open_store):
-        cluster = 1 + 0.02 * np.random.default_rng(0).standard_normal((300, DIM))
-        store = open_store(sample=cluster)
-        store.upsert([*range(8), "negation"], [*cluster[:8], -cluster[0]])
-        hits = store.search(cluster[0])
-        assert hits[-1].id == "negation"
-        assert np.isfinite([hit.score for hit in hits]).all()
-
-    @pytest.mark.parametrize(("first", "metric"), [("binary", "cosine"), ("clark:m=32", "dot"), ("int4", "l2")])
-    def test_refine_decides_the_order_and_the_scores(self, open_store, first, metric):
-        vectors, queries = embeddings(400, DIM), embeddings(20, DIM, seed=1)
-        store = open_store(codec=first, refine="float32", metric=metric, sample=vectors)
-        store.upsert(range(400), vectors)
-        results, exact = store.search(queries, vectors=True), exact_scores(queries, vectors, metric)
-        assert recall(results, exact) > 0.95 > recall(results, store.codec.score(queries, store.codec.encode(vectors)))
-        for hits, scores in zip(results, exact, strict=True):
-            assert [hit.score for hit in hits] == pytest.approx(scores[ids_of(hits)], abs=1e-4)
-            assert np.array_equal([hit.vector for hit in hits], [record.vector for record in store.get(ids_of(hits))])
 
     def test_a_codec_that_needs_a_sample_says_so(self, open_store):
         store = open_store(codec="int4")

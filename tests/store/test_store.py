@@ -4,15 +4,13 @@ import pickle
 import shlex
 import subprocess
 import sys
-from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import vecpress
-from tests.store.model import embeddings, exact_scores, recall
-from tests.store.suite import CODECS
-from vecpress.errors import InputError, MismatchError, UnsupportedError
+from tests.store.model import CODECS, embeddings
+from vecpress.errors import MismatchError, UnsupportedError
 from vecpress.store import ranking
 
 
@@ -26,15 +24,6 @@ def test_every_codec_works_at_odd_dimensions(spec):
         assert [hit.id for hit in hits] == ["same", "opposite"]
         rough = dim < 100 or spec == "clark"  # whose published estimate has a deviation of sqrt(2 / 96)
         assert [hit.score for hit in hits] == pytest.approx([1, -1], abs=0.5 if rough else 0.15)
-
-
-@pytest.mark.parametrize("spec", [None, "int8"])
-@pytest.mark.parametrize("rows", [1, 2, 5, 30])
-def test_a_tiny_sample_is_refused_or_safe(spec, rows):
-    vectors, queries = embeddings(1000, 64), embeddings(40, 64, seed=1)
-    with suppress(InputError), vecpress.open(codec=spec, sample=vectors[:rows]) as store:
-        store.upsert(range(1000), vectors)
-        assert recall(store.search(queries), exact_scores(queries, vectors)) > 0.85
 
 
 def test_a_fitted_codec_is_not_fitted_again():

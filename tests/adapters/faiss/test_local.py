@@ -9,7 +9,18 @@ import numpy as np
 import pytest
 
 import vecpress
-from tests.store.model import Model, embeddings, exact_scores, random_filter, random_metadata, recall
+from tests.store.model import (
+    CODECS,
+    METRICS,
+    Model,
+    embeddings,
+    exact_scores,
+    ids_of,
+    random_filter,
+    random_metadata,
+    recall,
+)
+from tests.store.vector_suite import cases
 from vecpress.adapters.faiss import columns, journal, selections, sizes, table
 from vecpress.errors import FormatError, InputError, StorageError, VecpressError
 
@@ -136,6 +147,18 @@ def test_a_filter_costs_no_recall_in_a_large_store(share):
     store.load(range(30_000), vectors, metadata=[{"n": n % share} for n in range(30_000)])
     scores = np.where(np.arange(30_000) % share == 0, exact_scores(queries, vectors), -np.inf)
     assert recall(store.search(queries, where={"n": 0}), scores) > 0.95
+
+
+@pytest.mark.parametrize(("spec", "metric", "shape"), cases(CODECS[:6], METRICS, ["wide", "long"]))
+def test_shortcuts_agree_with_a_full_scan_on_uneven_vectors(spec, metric, shape):
+    vectors = embeddings(10_050, 48)
+    vectors *= [100] + [1] * 47 if shape == "wide" else np.random.default_rng(0).uniform(1, 6, (10_050, 1))
+    store, queries = vecpress.open(codec=spec, metric=metric), vectors[10_000:]
+    store.load(range(10_000), vectors[:10_000])
+    scores = store.codec.score(queries, store.codec.encode(vectors[:10_000]))
+    found = np.take_along_axis(scores, np.array(list(map(ids_of, store.search(queries)))), axis=1)
+    tenth = np.sort(scores)[:, [-10]]
+    assert np.mean(found >= tenth - 1e-6 * np.abs(tenth)) > 0.96
 
 
 def test_k_is_limited():
