@@ -58,7 +58,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { os: ubuntu-latest, checks: wheel git extras oldest read-only }
+          - { os: ubuntu-latest, checks: wheel git extras oldest oldest-train read-only }
           - { os: macos-latest, checks: wheel git read-only }
           - { os: windows-latest, checks: wheel git }
     runs-on: ${{ matrix.os }}
@@ -72,3 +72,5 @@ jobs:
           python-version: "3.11"
       - run: pip install uv
       - run: python integration/install/check.py ${{ matrix.checks }}
+        env:
+          UV_TORCH_BACKEND: cpu

@@ -20,6 +20,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 EXTRAS = PROJECT["optional-dependencies"]["all"][0].removeprefix("vecpress[").removesuffix("]").split(",")
+TRAINING_TESTS = "tests/training", "tests/cli/test_train.py"
 UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
@@ -46,8 +47,22 @@ class Environment:
     def uv(self, *requirements: object) -> None:
         self.run(*UV, "pip", "install", "--python", self.venv, *requirements)
 
+    def pytest(self, *arguments: str) -> None:
+        """Run the checkout's tests on the installed package."""
+        for name in ("tests", "integration", "examples"):
+            shutil.copytree(ROOT / name, self.work / name, ignore=shutil.ignore_patterns("__pycache__"))
+        for name in ("pyproject.toml", "conftest.py"):
+            shutil.copy(ROOT / name, self.work)
+        self.run(self.python, "-m", "pytest", "--quiet", "--tb=short", *arguments)
+
     def main_job(self, *arguments: str, through: tuple[str, ...] = ()) -> None:
         self.run(*through, self.python, "main_job.py", *arguments, HOME=str(self.home), XDG_CACHE_HOME=str(self.home))
+
+
+def floors(*extras: str) -> list[str]:
+    """The oldest versions that pyproject.toml allows, of the required packages and those of `extras`."""
+    declared = [*PROJECT["dependencies"], *(r for extra in extras for r in PROJECT["optional-dependencies"][extra])]
+    return [requirement.replace(">=", "==") for requirement in declared if not requirement.startswith("vecpress[")]
 
 
 def check_wheel(wheel: Path) -> None:
@@ -78,22 +93,25 @@ def check_extras(wheel: Path) -> None:
 
 def check_oldest(wheel: Path) -> None:
     """Every dependency at the floor that pyproject.toml gives it: the main job, and the tests that need no torch."""
-    declared = [*PROJECT["dependencies"], *(r for extra in EXTRAS for r in PROJECT["optional-dependencies"][extra])]
     tools = "hypothesis", "langchain-community", "llama-index-vector-stores-faiss", "pandas", "pytest-asyncio"
     environment = Environment(wheel.parent)
-    environment.uv(wheel, *(requirement.replace(">=", "==") for requirement in declared), *tools)
+    environment.uv(wheel, *floors(*EXTRAS), *tools)
     environment.main_job("core", *EXTRAS)
-    for name in ("tests", "integration", "examples"):
-        shutil.copytree(ROOT / name, environment.work / name, ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copy(ROOT / "pyproject.toml", environment.work)
     frameworks = [f"integration/frameworks/test_{name}.py" for name in ("langchain", "llama_index", "haystack")]
-    environment.run(
-        *(environment.python, "-m", "pytest", "--quiet", "--tb=short", "tests", "integration/databases", *frameworks),
-        *("--ignore=tests/training", "--ignore=tests/cli/test_train.py"),
+    environment.pytest(
+        *("tests", "integration/databases", *frameworks),
+        *(f"--ignore={path}" for path in TRAINING_TESTS),
         # These compare with the frameworks' own stores, whose old releases filter missing keys and dates otherwise.
         "--deselect=integration/frameworks/test_llama_index.py::test_each_database",
         "--deselect=integration/frameworks/test_haystack.py::test_each_database",
     )
+
+
+def check_oldest_train(wheel: Path) -> None:
+    """The training tests, with the floors of `train`."""
+    environment = Environment(wheel.parent)
+    environment.uv(wheel, *floors("eval", "train"), "datasets", "httpx", "pytest-asyncio")
+    environment.pytest(*TRAINING_TESTS, "integration/training/test_model.py")
 
 
 def check_read_only(wheel: Path) -> None:
@@ -113,6 +131,7 @@ CHECKS = {
     "git": check_git,
     "extras": check_extras,
     "oldest": check_oldest,
+    "oldest-train": check_oldest_train,
     "read-only": check_read_only,
 }
 
