@@ -4,6 +4,8 @@ import datetime
 import json
 import os
 import pickle
+import re
+import sys
 import uuid
 from pathlib import Path
 
@@ -93,6 +95,17 @@ def test_a_cut_file_or_a_wrong_count_is_refused(tmp_path, factory):
         path.write_bytes(damaged)
         with pytest.raises(FormatError):
             read(path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_what_was_read_does_not_stay_resident(tmp_path):
+    save(tmp_path / "a.faiss", "Flat", vectors=unit_vectors(20_000, 64))
+    with open_source(tmp_path / "a.faiss") as source:
+        assert sum(map(len, source.batches(4096))) == 20_000
+        (resident,) = re.findall(
+            rf"{re.escape(source.location)}\n(?:.*\n)*?Rss: +(\d+) kB", Path("/proc/self/smaps").read_text()
+        )
+    assert int(resident) < 1000
 
 
 def save_langchain(folder, documents, vectors):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 from uuid import UUID
 
@@ -18,6 +19,7 @@ from vecpress.arrays import Floats
 
 _WRAPPER = re.compile(r"np\.float\d+|array|tensor|,\s*dtype=[\w.]+")  # what NumPy and torch print round the numbers
 _BRACKETS = str.maketrans("[](){}\N{MINUS SIGN}", "      -")
+_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 # A column of text takes the first of these types that all of its cells have. "007" and "+44" have none.
@@ -74,6 +76,17 @@ def stack_vectors(cells: Sequence[Any], dim: int) -> Floats:
         if vector is not None and len(vector) == dim:
             vectors[row] = vector
     return vectors
+
+
+def json_values(values: list[Any]) -> list[Any]:
+    """`json_value` of each, which most columns do not need."""
+    return values if _AS_THEY_ARE.issuperset(map(type, values)) else list(map(json_value, values))
+
+
+def json_objects(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The same for the cells of rows."""
+    cells = chain.from_iterable(map(dict.values, rows))
+    return rows if _AS_THEY_ARE.issuperset(map(type, cells)) else list(map(json_value, rows))
 
 
 def json_value(value: Any) -> Any:

@@ -54,6 +54,9 @@ class FaissFile(FileSource):
     def __len__(self) -> int:
         return len(self._stock.labels)
 
+    def close(self) -> None:
+        vars(self).pop("_stock", None)  # Windows cannot move a file that is mapped
+
     def _batches(self, batch_size: int) -> Iterator[Batch]:
         if self._has_records:
             yield from self._stock.with_records(self._records(), batch_size)

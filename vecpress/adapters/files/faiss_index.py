@@ -1,5 +1,6 @@
 """Getting the vectors back out of a stock FAISS index."""
 
+import mmap
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,9 @@ class StockIndex:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.index = _read(path)
+        with path.open("rb") as file:
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.index = _read(path, self._map)
         self.dim: int = self.index.d
         if self.index.metric_type not in METRICS:
             raise UnsupportedError(f"{path} uses FAISS metric {self.index.metric_type}, not L2 or inner product")
@@ -36,19 +39,26 @@ class StockIndex:
         self.lossy: str | None = None
         self._undo: list[Callable[[Floats], Floats]] = []  # the transforms' inverses, innermost first
         self.labels = self._unwrap(self.index)
-        self._order = np.argsort(self.labels, kind="stable")
+        if len(self.labels) != self.index.ntotal:
+            raise FormatError(
+                f"{path} is damaged: it counts {self.index.ntotal:,} vectors and has {len(self.labels):,}"
+            )
+        is_sorted = (self.labels[:-1] <= self.labels[1:]).all()
+        self._order = None if is_sorted else np.argsort(self.labels, kind="stable")
 
     def read(self, labels: Ints) -> Floats:
         """The vectors [n, dim] with these labels; NaN for a label that the index lacks."""
         vectors = unreadable_rows(len(labels), self.dim)
         if len(self.labels):
             places = np.searchsorted(self.labels, labels, sorter=self._order).clip(max=len(self.labels) - 1)
-            rows = self._order[places]
+            rows = places if self._order is None else self._order[places]
             known = self.labels[rows] == labels
-            found = self._holder.reconstruct_batch(rows[known] if self._keys is None else self._keys[rows[known]])
+            found = self._holder.reconstruct_batch(rows[known])
             for undo in self._undo:
                 found = undo(found)
             vectors[known] = found
+        if hasattr(mmap, "MADV_DONTNEED"):  # or every page that was read would stay resident
+            self._map.madvise(mmap.MADV_DONTNEED)
         return vectors
 
     def with_records(self, records: Iterable[tuple[int, Content]], batch_size: int) -> Iterator[Batch]:
@@ -78,8 +88,7 @@ class StockIndex:
             raise UnsupportedError(f"{self.path} holds a FAISS {kind}, which cannot give its vectors back")
         self.lossy = f"FAISS {kind}" if kind in LOSSY else None
         self._holder = index
-        self._keys = _ivf_labels(index) if isinstance(index, faiss.IndexIVF) else None
-        return np.arange(index.ntotal) if self._keys is None else self._keys
+        return _number_rows(index) if isinstance(index, faiss.IndexIVF) else np.arange(index.ntotal)
 
     def _inverse(self, transform: Any) -> Callable[[Floats], Floats]:
         kind = type(transform).__name__
@@ -101,12 +110,13 @@ class StockIndex:
         return undo
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path, mapped: mmap.mmap) -> Any:
     """No array in a file can be larger than the file, whatever a damaged header claims."""
     usual_limit = faiss.get_deserialization_vector_byte_limit()
-    faiss.set_deserialization_vector_byte_limit(max(path.stat().st_size, 1 << 28))
+    faiss.set_deserialization_vector_byte_limit(max(len(mapped), 1 << 28))
     try:
-        return faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY)
+        reader = faiss.ZeroCopyIOReader(faiss.swig_ptr(np.frombuffer(mapped, np.uint8)), len(mapped))
+        return faiss.read_index(reader, faiss.IO_FLAG_READ_ONLY)
     except RuntimeError as error:
         cause = str(error).rpartition("failed: ")[2]
         raise FormatError(f"{path} is not a FAISS index of float vectors, or it is damaged: {cause}") from error
@@ -114,12 +124,19 @@ def _read(path: Path) -> Any:
         faiss.set_deserialization_vector_byte_limit(usual_limit)
 
 
-def _ivf_labels(index: Any) -> Ints:
-    """The labels in the inverted lists, sorted. `reconstruct_n` would return uninitialised memory for them."""
+def _number_rows(index: Any) -> Ints:
+    """The labels in the inverted lists, sorted. From now on, `index` reconstructs rows by their place among those."""
     if isinstance(index, faiss.IndexIVFPQFastScan):
         index.fine_quantizer = index.pq  # FAISS leaves it unset on loading, and then crashes
-    index.set_direct_map_type(faiss.DirectMap.Hashtable)
     lists = index.invlists
-    filled = [number for number in range(index.nlist) if lists.list_size(number)]
-    labels = [faiss.rev_swig_ptr(lists.get_ids(number), lists.list_size(number)) for number in filled]
-    return np.sort(np.concatenate([np.empty(0, np.int64), *labels]))
+    sizes = {number: size for number in range(index.nlist) if (size := lists.list_size(number))}
+    labels = _joined(faiss.rev_swig_ptr(lists.get_ids(number), size) for number, size in sizes.items())
+    places = _joined((number << 32) + np.arange(size) for number, size in sizes.items())
+    index.direct_map.type = faiss.DirectMap.Array
+    faiss.copy_array_to_vector(places[np.argsort(labels, kind="stable")], index.direct_map.array)
+    labels.sort()
+    return labels
+
+
+def _joined(parts: Iterable[Ints]) -> Ints:
+    return np.concatenate([np.empty(0, np.int64), *parts])

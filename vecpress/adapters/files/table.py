@@ -11,10 +11,10 @@ import jiter
 import numpy as np
 
 from vecpress.adapters.files.base import FileSource, Picks, as_floats
-from vecpress.adapters.files.cells import json_value, parse_vector, stack_vectors, usual_length
+from vecpress.adapters.files.cells import json_objects, json_values, parse_vector, stack_vectors, usual_length
 from vecpress.arrays import Floats
 from vecpress.errors import InputError
-from vecpress.records import Batch, Metadata
+from vecpress.records import Batch
 
 Row = dict[str, Any]  # the filled cells of one row
 
@@ -96,25 +96,31 @@ class Table(FileSource):
         for vectors, rows in self._chunks(batch_size):
             ids: Sequence[Any] = range(start, start + len(rows))
             if self.id_column:
-                ids = [json_value(row.pop(self.id_column, None)) for row in rows]
+                ids = _pop(rows, self.id_column)
                 if None in ids:
                     number = start + ids.index(None) + 1
                     raise InputError(f"record {number:,} of {self.location} has nothing in {self.id_column!r}")
-            documents = [json_value(row.pop(self.text_column, None)) for row in rows] if self.text_column else None
-            yield Batch(ids, vectors, documents, list(map(self._metadata, rows)) if any(rows) else None)
+            documents = _pop(rows, self.text_column) if self.text_column else None
+            if self.metadata_column:
+                rows = [_unnested(row, self.metadata_column) for row in rows]
+            yield Batch(ids, vectors, documents, json_objects(rows) if any(rows) else None)
             start += len(rows)
 
-    def _metadata(self, row: Row) -> Metadata:
-        """The row's other cells. Those in its metadata column join them, unless a key would be overwritten."""
-        nested = row.get(self.metadata_column) if self.metadata_column else None
-        if isinstance(nested, str):
-            with suppress(ValueError):
-                nested = jiter.from_json(nested.encode())
-        if isinstance(nested, dict):
-            others = {name: cell for name, cell in row.items() if name != self.metadata_column}
-            row = others | (nested if others.keys().isdisjoint(nested) else {str(self.metadata_column): nested})
-        metadata: Metadata = json_value(row)
-        return metadata
+
+def _pop(rows: list[Row], name: str) -> list[Any]:
+    return json_values([row.pop(name, None) for row in rows])
+
+
+def _unnested(row: Row, column: str) -> Row:
+    """The keys of the object in `column` join the row's other cells, unless one would be overwritten."""
+    nested = row.get(column)
+    if isinstance(nested, str):
+        with suppress(ValueError):
+            nested = jiter.from_json(nested.encode())
+    if not isinstance(nested, dict):
+        return row
+    del row[column]
+    return row | (nested if row.keys().isdisjoint(nested) else {column: nested})
 
 
 def numbered_columns(names: Sequence[str], stem: str | None = None) -> list[str]:
