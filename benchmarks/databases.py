@@ -20,19 +20,21 @@ from integration.databases.servers import ChromaServer
 from vecpress.adapters.database.folders import allocated_bytes
 from vecpress.evaluation.recall import GroundTruth
 
-K, QUERIES, TIMED_QUERIES, ROUNDS, BATCH = 10, 1000, 200, 7, 2000
+K, QUERIES, BATCH = 10, 1000, 2000
+TURN, PASSES = 25, 2  # the queries that a store answers before the next one's turn, and the passes over all
+PERCENTS, FILTERED_QUERIES = (50, 10, 1), 100  # of the records, that the filters pass
 SETS = {"minilm": "MiniLM", "e5": "e5", "1024": "synthetic"}
 SYNTHETIC_ROWS = 20_000
 LEAST_DISK = {  # the settings with which codes="vector" takes no more disk than turbo4
-    "minilm": {"codec": "trellis:bytes=139", "route_width": 80, "candidates": 700},
-    "e5": {"codec": "trellis:bytes=102", "route_width": 112},
-    "1024": {"codec": "trellis:bytes=320", "route_width": 160},
+    "minilm": {"codec": "routed:bytes=190", "candidates": 36},
+    "e5": {"codec": "routed:bytes=168", "candidates": 36},
+    "1024": {"codec": "routed:bytes=384"},
 }
 
 
 class Contestant(NamedTuple):
     name: str
-    search: Callable[[np.ndarray], list[int]]  # the ids, with text and metadata fetched too
+    search: Callable[..., list[int]]  # from a query, and in Chroma a filter, to ids; text and metadata are fetched too
     load_seconds: float
     ram: int
     disk: int
@@ -61,6 +63,14 @@ def batches(count: int) -> Iterator[range]:
     return (range(start, min(start + BATCH, count)) for start in range(0, count, BATCH))
 
 
+def contents(rows: range, texts: list[str] | None) -> tuple[Any, Any]:
+    """A text and two metadata values for each row, or nothing."""
+    if texts is None:
+        return None, None
+    metadata = [{"percentile": row % 100, "source": f"file-{row // 50}.txt"} for row in rows]
+    return texts[rows.start : rows.stop], metadata
+
+
 def plain_qdrant(stack: ExitStack, folder: Path, documents: np.ndarray, datatype: str = "Float32") -> Contestant:
     """The engine called directly, with its defaults."""
     folder.mkdir()
@@ -83,35 +93,46 @@ def plain_qdrant(stack: ExitStack, folder: Path, documents: np.ndarray, datatype
     return Contestant(f"Qdrant, {datatype.lower()}", search, seconds, *qdrant_bytes(folder))
 
 
-def plain_chroma(stack: ExitStack, folder: Path, documents: np.ndarray, http: bool = False) -> Contestant:
+def plain_chroma(
+    stack: ExitStack, folder: Path, documents: np.ndarray, http: bool = False, texts: list[str] | None = None
+) -> Contestant:
     url = stack.enter_context(ChromaServer(folder)).url if http else None
     start = time.perf_counter()
     client = stack.enter_context(chromadb.HttpClient(url) if url else chromadb.PersistentClient(folder))
     collection = client.create_collection("docs", configuration={"hnsw": {"space": "cosine"}}, embedding_function=None)
     for rows in batches(len(documents)):
-        collection.upsert(list(map(str, rows)), documents[rows.start : rows.stop])
+        text, metadata = contents(rows, texts)
+        collection.upsert(list(map(str, rows)), documents[rows.start : rows.stop], metadata, text)
     seconds = time.perf_counter() - start
 
-    def search(query: np.ndarray) -> list[int]:
-        return list(map(int, collection.query(query[None], n_results=K)["ids"][0]))
+    def search(query: np.ndarray, where: Any = None) -> list[int]:
+        return list(map(int, collection.query(query[None], n_results=K, where=where)["ids"][0]))
 
     return Contestant("Chroma, float32", search, seconds, *chroma_bytes(folder))
 
 
 def compressed(
-    stack: ExitStack, folder: Path, documents: np.ndarray, kind: str, http: bool = False, **options: Any
+    stack: ExitStack,
+    folder: Path,
+    documents: np.ndarray,
+    kind: str,
+    http: bool = False,
+    texts: list[str] | None = None,
+    **options: Any,
 ) -> Contestant:
     """The load time includes the fit."""
     place = stack.enter_context(ChromaServer(folder)).url if http else folder
     start = time.perf_counter()
     store = stack.enter_context(vecpress.open(f"{kind}:{place}#docs", **{"sample": documents, **options}))
     for rows in batches(len(documents)):
-        store.upsert(rows, documents[rows.start : rows.stop])
+        store.upsert(rows, documents[rows.start : rows.stop], *contents(rows, texts))
     store.optimize()
     seconds, info = time.perf_counter() - start, store.info()
     return Contestant(
-        f"{kind.title()}, vecpress" + (f", {info['codes']}" if kind == "qdrant" else ""),
-        lambda query: [hit.id for hit in store.search(query, K)],
+        f"{kind.title()}, vecpress"
+        + (f", {info['codes']}" if kind == "qdrant" else "")
+        + (", routed" if store.codec.name == "routed" else ""),
+        lambda query, where=None: [hit.id for hit in store.search(query, K, where)],
         seconds,
         *(qdrant_bytes(folder / "docs") if kind == "qdrant" else chroma_bytes(folder)),
         f"{info['code_size']} / {info['route_width']} / {info['candidates']}",
@@ -119,15 +140,16 @@ def compressed(
     )
 
 
-def query_seconds(contestants: list[Contestant], queries: np.ndarray) -> list[float]:
-    """Each one's median time for one query, in its best round. They take turns."""
-
-    def median(contestant: Contestant) -> float:
-        marks = [time.perf_counter()]
-        marks += [(contestant.search(query), time.perf_counter())[1] for query in queries[:TIMED_QUERIES]]
-        return statistics.median(np.diff(marks))
-
-    return np.min([list(map(median, contestants)) for _ in range(ROUNDS)], axis=0).tolist()
+def query_seconds(searches: list[Callable[[np.ndarray], object]], queries: np.ndarray) -> list[float]:
+    """Each one's median time for one query. They take short turns, so that a noisy machine hits them alike."""
+    times: list[list[float]] = [[] for _ in searches]
+    for start in range(0, len(queries), TURN):
+        for search, taken in zip(searches, times, strict=True):
+            for query in queries[start : start + TURN]:
+                began = time.perf_counter()
+                search(query)
+                taken.append(time.perf_counter() - began)
+    return list(map(statistics.median, times))
 
 
 def compare(makers: list[Callable[..., Contestant]], truth: GroundTruth) -> list[list[str]]:
@@ -135,7 +157,7 @@ def compare(makers: list[Callable[..., Contestant]], truth: GroundTruth) -> list
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         contestants = [make(stack, Path(scratch, str(n)), truth.documents) for n, make in enumerate(makers)]
         recalls = [truth.recall(list(map(each.search, truth.queries))) for each in contestants]
-        times = query_seconds(contestants, truth.queries)
+        times = query_seconds([each.search for each in contestants], np.tile(truth.queries, (PASSES, 1)))
     plain, count = contestants[0], len(truth.documents)
     return [
         [
@@ -171,12 +193,44 @@ def against_plain(data: Path, kind: str, name: str, publish: bool, timed: bool) 
         makers = [
             plain_qdrant,
             partial(compressed, kind="qdrant"),
+            partial(compressed, kind="qdrant", codes="vector"),
             partial(plain_qdrant, datatype="Turbo4"),
             partial(compressed, kind="qdrant", codes="vector", **LEAST_DISK[name]),
         ]
     header = ["Store", "Code bytes / route / candidates", "State", "Disk", "RAM", "Recall@10", "Query, ms", "Load, s"]
     table = [row if timed else row[:-2] for row in [header, *compare(makers, truth_of(data, name))]]
     harness.report("databases", f"{kind}-{name}", table[0], table[1:], publish)
+
+
+def with_text(data: Path, kind: str, publish: bool) -> None:
+    """Chroma records that have text and metadata, searched with and without a filter."""
+    http = kind == "http"
+    truth, texts = truth_of(data, "e5" if http else "minilm"), (data / "wordnet.txt").read_text("utf-8").splitlines()
+    rows, percentiles = [], np.arange(len(truth.documents)) % 100
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        plain = plain_chroma(stack, Path(scratch, "plain"), truth.documents, http, texts)
+        ours = compressed(stack, Path(scratch, "ours"), truth.documents, "chroma", http, texts)
+        for percent in 100, *PERCENTS:
+            where = {"percentile": {"$lt": percent}} if percent < 100 else None
+            queries, passing = (
+                truth.queries[: FILTERED_QUERIES if where else None],
+                np.flatnonzero(percentiles < percent),
+            )
+            found: list[list[Any]] = [[], []]
+            searches = [
+                partial(keep_answer, each, where, kept) for each, kept in zip((plain, ours), found, strict=True)
+            ]
+            before, after = query_seconds(searches, queries)
+            best = GroundTruth(truth.documents[passing], queries, K)
+            recalls = (f"{best.recall(np.searchsorted(passing, answers)):.3f}" for answers in found)
+            times = f"{before * 1000:.2f}", f"{after * 1000:.2f} ({after / before:.2f}x)"
+            rows.append([f"passes {percent}%" if where else "none", *recalls, *times])
+    header = ["Filter", "Recall@10, float32", "Recall@10, vecpress", "Query, float32, ms", "Query, vecpress, ms"]
+    harness.report("databases", f"{kind}-text", header, rows, publish)
+
+
+def keep_answer(contestant: Contestant, where: Any, answers: list[list[int]], query: np.ndarray) -> None:
+    answers.append(contestant.search(query, where))
 
 
 def little_known(data: Path, kind: str, publish: bool) -> None:
@@ -195,16 +249,19 @@ def little_known(data: Path, kind: str, publish: bool) -> None:
 
 
 def main() -> None:
-    tables = [f"{kind}-{part}" for kind in ("qdrant", "chroma") for part in (*SETS, "growth")] + ["http-e5"]
+    tables = [f"{kind}-{part}" for kind in ("qdrant", "chroma") for part in (*SETS, "growth")]
+    tables += ["http-e5", "chroma-text", "http-text"]
     parser = harness.command_line(__doc__)
     parser.add_argument("--only", nargs="+", choices=tables, default=tables, help="the tables to measure")
     parser.add_argument("--untimed", action="store_true", help="leave the times out, as on a busy machine")
     arguments = parser.parse_args()
-    warm = vecpress.codec("trellis", 64).fit(np.random.default_rng(0).standard_normal((300, 64)))
+    warm = vecpress.codec("routed", 64).fit(np.random.default_rng(0).standard_normal((300, 64)))
     warm.score_candidates(np.ones(64), warm.encode(np.ones(64))[None])  # so that no store is timed loading kernels
     for kind, part in (table.split("-") for table in arguments.only):
         if part == "growth":
             little_known(arguments.data, kind, arguments.publish)
+        elif part == "text":
+            with_text(arguments.data, kind, arguments.publish)
         else:
             against_plain(arguments.data, kind, part, arguments.publish, not arguments.untimed)
 

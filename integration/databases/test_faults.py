@@ -24,6 +24,7 @@ from vecpress.errors import StorageError
 
 KINDS = ["qdrant", "chroma"]
 KILLS = int(os.environ.get("VECPRESS_TEST_KILLS", 2))
+BUSY_GRAPH = {"qdrant": {"optimizers_config": {"indexing_threshold": 10}}, "chroma": {"hnsw": {"sync_threshold": 100}}}
 WRITER = """
 import itertools, sys, numpy, vecpress
 store = vecpress.open(sys.argv[1])
@@ -62,7 +63,7 @@ def test_a_chroma_server_that_stops_in_the_middle_of_a_write(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("migration", [None, {}])
-def test_a_graph_that_chroma_left_half_saved_is_dropped_only_if_a_migration_can_redo_it(tmp_path, migration):
+def test_a_half_saved_graph_without_a_journal_is_dropped_only_if_a_migration_can_redo_it(tmp_path, migration):
     location = f"chroma:{tmp_path}#docs"
     with vecpress.open(location, codec="float32", migration=migration) as store:
         store.upsert(range(1100), embeddings(1100, 4))
@@ -77,9 +78,10 @@ def test_a_graph_that_chroma_left_half_saved_is_dropped_only_if_a_migration_can_
             assert len(store) == 1
 
 
-def test_a_killed_writer_to_qdrant_loses_no_acknowledged_record_and_tears_none(tmp_path):
-    location, draw = f"qdrant:{tmp_path}#docs", random.Random(0)
-    vecpress.open(location, codec="float32", dim=8, optimizers_config={"indexing_threshold": 10}).close()
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_killed_writer_loses_no_acknowledged_record_and_tears_none(kind, tmp_path):
+    location, draw = f"{kind}:{tmp_path}#docs", random.Random(0)
+    vecpress.open(location, codec="float32", dim=8, **BUSY_GRAPH[kind]).close()
     for _ in range(KILLS):
         with subprocess.Popen([sys.executable, "-c", WRITER, location], stdout=subprocess.PIPE) as writer:
             first = writer.stdout.readline()

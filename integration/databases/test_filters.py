@@ -10,6 +10,7 @@ from qdrant_client import QdrantClient
 import vecpress
 from tests.store import model
 from vecpress.adapters.chroma.filters import ChromaDialect
+from vecpress.adapters.database.overfetch import FilterCost
 from vecpress.adapters.qdrant.filters import QdrantDialect
 from vecpress.records import matches, parse_filter
 
@@ -120,3 +121,37 @@ def test_everyday_filters_are_left_to_the_database(dialect):
     tests = ["a", True, 1.5, {"$ne": "a"}, {"$in": [1, 2]}, {"$nin": ["a"]}, {"$gt": 1}, {"$lt": "2020-01-01"}]
     for test in [*tests, {"$contains": "a"}]:
         assert isinstance(dialect.bound(parse_filter({"a.b": test})), dict), test
+
+
+@pytest.mark.parametrize("kind", ["qdrant", "chroma"])
+def test_a_filter_that_many_pass_is_applied_to_a_longer_search(kind, tmp_path, monkeypatch):
+    vectors, sent = model.embeddings(2500, 8), []
+    scores = model.exact_scores(vectors[:20], vectors)
+    with vecpress.open(f"{kind}:{tmp_path}#docs", codec="float32") as store:
+        store.upsert(range(2500), vectors, metadata=[{"n": row % 100} for row in range(2500)])
+        nearest = store.adapter._nearest
+
+        def spy(routes, count, condition, whole):
+            sent.append("filtered" if condition else "unfiltered")
+            return nearest(routes, count, condition, whole)
+
+        def searches(where, passing, queries):
+            sent.clear()
+            results = store.search(vectors[:queries], where=where)
+            assert model.recall(results, np.where(passing, scores[:queries], -np.inf)) == 1
+            return sent
+
+        monkeypatch.setattr(store.adapter, "_nearest", spy)
+        n = np.arange(2500) % 100
+        assert searches({"n": {"$lt": 60}}, n < 60, 1) == ["unfiltered"]
+        assert searches({"n": 3}, n == 3, 1) == ["unfiltered", "filtered"]
+        assert searches({"n": 4}, n == 4, 1) == ["filtered"]
+        monkeypatch.setattr(store.adapter, "_filter_cost", lambda *_: FilterCost(a_query=40))
+        assert searches({"n": {"$lt": 30}}, n < 30, 20) == ["unfiltered", "filtered"]  # each for some of the queries
+
+
+def test_an_indexed_filter_is_left_to_qdrant(tmp_path):
+    vecpress.open(f"qdrant:{tmp_path}#docs", dim=4, payload_indexes={"a": "keyword"}).close()
+    with vecpress.open(f"qdrant:{tmp_path}#docs", payload_indexes={"b.c": "integer"}) as store:
+        for where, indexed in ({"a": "x", "b.c": {"$gt": 1}}, True), ({"a": "x", "d": None}, False):
+            assert (store.adapter.filter_cost(parse_filter(where), 10**6) == FilterCost()) == indexed

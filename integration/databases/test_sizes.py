@@ -14,6 +14,7 @@ from vecpress.adapters.qdrant.quantizers import own_options
 from vecpress.evaluation.recall import GroundTruth
 
 SIZES = {"qdrant": qdrant_sizes, "chroma": chroma_sizes}
+ROUTED = {"codes": "vector", "codec": "routed"}
 GRAPH = {"optimizers_config": {"indexing_threshold": 10}, "hnsw_config": {"full_scan_threshold": 10}}
 
 
@@ -24,7 +25,7 @@ def wordnet():
     return rows, queries, [(id, text, {"n": id}) for id, text in enumerate(table["text"].to_pylist()[:3900])]
 
 
-@pytest.mark.parametrize(("kind", "layouts"), [("chroma", [{}]), ("qdrant", [{}, {"codes": "vector"}])])
+@pytest.mark.parametrize(("kind", "layouts"), [("chroma", [{}]), ("qdrant", [{}, {"codes": "vector"}, ROUTED])])
 def test_sizes_are_as_predicted(kind, layouts, wordnet, tmp_path):
     rows, queries, contents = wordnet
     ids, documents, metadata = zip(*contents, strict=True)
@@ -36,9 +37,9 @@ def test_sizes_are_as_predicted(kind, layouts, wordnet, tmp_path):
         with vecpress.open(f"{kind}:{tmp_path}/{number}#docs", **options) as store:
             store.load(ids, rows, documents, metadata)
             disk = store.info()["disk_bytes"]
-            assert SIZES[kind].estimate(store.description, len(rows), contents, **options).disk == pytest.approx(
-                disk, rel=0.15
-            )
+            layout = [options["codes"]] if options else []
+            expected = SIZES[kind].estimate(store.description, len(rows), contents, *layout)
+            assert expected.disk == pytest.approx(disk, rel=0.15)
             assert disk < 0.65 * plain
             assert recall(store.search(queries), exact_scores(queries, rows)) > 0.96
 
@@ -75,3 +76,18 @@ def test_qdrants_own_quantizers_really_run(wordnet):
     assert 0.9 < truth.recall(turbo.found) < 0.99 < truth.recall(scalar.found)
     assert 0.5 < truth.recall(binary.found) < 0.99
     assert binary.ram_per_row < turbo.ram_per_row == turbo.disk_per_row < 300 < 4 * 384 < binary.disk_per_row
+
+
+@pytest.mark.parametrize(("metric", "refine", "vectors"), [("l2", None, 1), ("dot", None, 2), ("cosine", "int8", 2)])
+def test_qdrant_searches_routed_codes_themselves_where_it_can(metric, refine, vectors, wordnet, tmp_path):
+    rows, queries, _ = wordnet
+    options = {"refine": refine, "metric": metric, **ROUTED, **GRAPH}
+    with vecpress.open(f"qdrant:{tmp_path}#docs", **options) as store:
+        store.load(range(1500), rows[:1500])
+        store.upsert(["none"], None)
+    with vecpress.open(f"qdrant:{tmp_path}#docs") as store:
+        assert len(store.adapter._transport.describe().vectors) == vectors
+        assert recall(store.search(queries), exact_scores(queries, rows[:1500], metric)) > 0.96
+        some, none = store.get([7, "none"])
+        assert some.vector @ rows[7] > 0.98
+        assert none.vector is None

@@ -7,7 +7,8 @@ import pytest
 import vecpress
 from tests.store.model import embeddings, exact_scores
 from vecpress import blobs
-from vecpress.codecs.routes import choose_route, load_route, on_byte_grid
+from vecpress.codecs.route_choice import choose_route
+from vecpress.codecs.routes import load_route, on_byte_grid
 from vecpress.errors import FormatError, InputError
 
 METRICS = ["cosine", "dot", "l2"]

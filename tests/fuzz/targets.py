@@ -15,7 +15,7 @@ from tests.store.model import embeddings
 from vecpress import blobs
 from vecpress.adapters.description import Description
 from vecpress.adapters.locations import parse_location
-from vecpress.codecs.routes import choose_route
+from vecpress.codecs.route_choice import choose_route
 from vecpress.index import VectorIndex
 from vecpress.records import matches, parse_filter
 
@@ -191,7 +191,7 @@ def _codecs():
 
 @cache
 def _codec_states():
-    return [codec.to_bytes() for codec in _codecs()]
+    return [codec.to_bytes() for codec in [*_codecs(), vecpress.codec("routed", 40).fit(embeddings(400, 40))]]
 
 
 @cache

@@ -19,7 +19,8 @@ from vecpress.adapters.protocol import Rows
 from vecpress.advisor.advice import Option
 from vecpress.arrays import Bytes, sample_rows
 from vecpress.codecs import Codec
-from vecpress.codecs.routes import Route, choose_route
+from vecpress.codecs.route_choice import choose_route
+from vecpress.codecs.routes import Route
 from vecpress.evaluation.trials import SEARCH_LOSS, Neighbourhoods, each_fitted, ladder
 from vecpress.migration.sources import DATABASES
 from vecpress.migration.survey import Survey

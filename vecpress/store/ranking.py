@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vecpress.adapters.database.adapter import DatabaseAdapter
 from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Adapter, Candidates
 from vecpress.arrays import Floats
@@ -23,6 +24,7 @@ class Request(NamedTuple):
     where: Filter | None
     exact: bool
     vectors: bool
+    rows: int  # about how many the store holds, if it has a route
 
 
 def candidate_count(description: Description, k: int, rows: int) -> int:
@@ -40,10 +42,26 @@ def candidate_count(description: Description, k: int, rows: int) -> int:
 
 def search(adapter: Adapter, description: Description, queries: Floats, request: Request) -> list[list[Hit]]:
     """The hits of each of `queries` [n, dim], best first."""
+    k, where, rows = request.k, request.where, request.rows
+    if where is None or request.exact or not isinstance(adapter, DatabaseAdapter):
+        return _search(adapter, description, queries, request)
+
+    def unfiltered(which: list[int], more: int) -> list[list[Hit]]:
+        growth = candidate_count(description, more, rows) / candidate_count(description, k, rows)
+        wider = request._replace(k=more, candidates=max(math.ceil(request.candidates * growth), more), where=None)
+        return _search(adapter, description, queries[which], wider)
+
+    answers = adapter.overfetch.answers(unfiltered, len(queries), k, where, adapter.filter_cost(where, rows))
+    left = [query for query in range(len(queries)) if query not in answers]
+    answers.update(zip(left, _search(adapter, description, queries[left], request), strict=True))
+    return [answers[query] for query in range(len(queries))]
+
+
+def _search(adapter: Adapter, description: Description, queries: Floats, request: Request) -> list[list[Hit]]:
     step = CHUNK_BYTES // (request.candidates * (description.code_size + CANDIDATE_OVERHEAD)) or 1
     if not 0 < len(queries) <= step:
         chunks = (queries[start : start + step] for start in range(0, len(queries), step))
-        return [hits for chunk in chunks for hits in search(adapter, description, chunk, request)]
+        return [hits for chunk in chunks for hits in _search(adapter, description, chunk, request)]
     results, complete = _attempt(adapter, description, queries, request)
     if not complete:  # a winner was deleted or replaced meanwhile
         with adapter.paused_writes():
@@ -61,7 +79,7 @@ def _attempt(
         queries, routes, count, request.where, exact=request.exact, codes=reranks or request.vectors
     )
     if reranks:
-        winners = _rerank(description, queries, winners, request.k)
+        winners = _rerank(description, queries, winners, request)
     contents = adapter.contents([key for found in winners for key in found.keys])
     results, start = [], 0
     for keys, codes, scores in winners:
@@ -77,19 +95,22 @@ def _attempt(
     return results, all(contents)
 
 
-def _rerank(description: Description, queries: Floats, found: Sequence[Candidates], k: int) -> list[Candidates]:
+def _rerank(
+    description: Description, queries: Floats, found: Sequence[Candidates], request: Request
+) -> list[Candidates]:
     """The best `k` of each query's candidates by the finest codec, best first."""
     codec = description.refine or description.codec
     most = max(len(candidates.keys) for candidates in found)
     if most == 0:
         return [Candidates([], None, [])] * len(found)
     padded = np.zeros((len(found), most, codec.code_size), np.uint8)
-    for slot, (keys, codes, _) in zip(padded, found, strict=True):
+    for query, (keys, codes, _) in enumerate(found):
         if codes is not None:
-            slot[: len(keys)] = codes[:, -codec.code_size :]
+            padded[query, : len(keys)] = codes[:, -codec.code_size :]
     winners = []
     for scores, (keys, codes, _) in zip(codec.score_candidates(queries, padded), found, strict=True):
-        best = np.argsort(-scores[: len(keys)], kind="stable")[:k]
+        best = (-scores[: len(keys)]).argsort(kind="stable")[: request.k]
         chosen: list[Any] = [keys[position] for position in best.tolist()]
-        winners.append(Candidates(chosen, None if codes is None else codes[best], scores[best].tolist()))
+        kept = codes[best] if request.vectors and codes is not None else None
+        winners.append(Candidates(chosen, kept, scores[best].tolist()))
     return winners

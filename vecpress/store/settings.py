@@ -10,7 +10,7 @@ from vecpress.adapters.description import Description, MigrationState
 from vecpress.adapters.protocol import migrate_command
 from vecpress.arrays import MAX_DIM, Floats, Metric, as_vectors, checked_int
 from vecpress.codecs import Codec
-from vecpress.codecs.routes import choose_route
+from vecpress.codecs.route_choice import choose_route
 from vecpress.errors import InputError, MismatchError, NotFittedError
 
 MIN_ROWS_TO_FIT = 1000  # a bulk load of fewer says too little about the rows to come

@@ -84,9 +84,10 @@ class Store(Handle):
             if not vectors and not description.refine:
                 results = self.adapter.hits(rows, k, tree, exact)
             if results is None:
-                count = max(candidates or self._candidate_count(description, k), k)
+                stored = self._rough_count(description)
+                count = max(candidates or ranking.candidate_count(description, k, stored), k)
                 results = ranking.search(
-                    self.adapter, description, rows, ranking.Request(k, count, tree, exact, vectors)
+                    self.adapter, description, rows, ranking.Request(k, count, tree, exact, vectors, stored)
                 )
         return results[0] if len(results) == 1 and np.ndim(given) == 1 else results
 
@@ -208,10 +209,10 @@ class Store(Handle):
         self.adapter.write(rows, routes)
         self._rows += len(routes)
 
-    def _candidate_count(self, description: Description, k: int) -> int:
+    def _rough_count(self, description: Description) -> int:
         if description.route and time.monotonic() >= self._recount_at:
             self._rows, self._recount_at = self.adapter.rough_count(), time.monotonic() + RECOUNT_SECONDS
-        return ranking.candidate_count(description, k, self._rows)
+        return self._rows
 
 
 def _advice(description: Description, location: str) -> str | None:

@@ -1,7 +1,8 @@
 """A store in a Chroma collection, embedded or on a server."""
 
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import orjson
 
 from vecpress.adapters.chroma.connect import Connection, NotFoundError
-from vecpress.adapters.chroma.fields import Fields, Ids, TextIds, to_content, to_fields
+from vecpress.adapters.chroma.fields import Contents, Ids, TextIds, to_fields
 from vecpress.adapters.chroma.filters import ChromaDialect
 from vecpress.adapters.chroma.layouts import InEmbedding, InMetadata, Layout, PlainLayout, keeps_embeddings
 from vecpress.adapters.chroma.records import Records
@@ -20,6 +21,7 @@ from vecpress.adapters.database.batches import JSON_BYTES_A_NUMBER, by_count, by
 from vecpress.adapters.database.dialect import Dialect, Native, NoDialect
 from vecpress.adapters.database.folders import allocated_bytes
 from vecpress.adapters.database.note import NOTE_KEY, PLAIN, Note, digest_of
+from vecpress.adapters.database.overfetch import FilterCost
 from vecpress.adapters.database.plain import check_plain, not_ours, not_plain, plain_description
 from vecpress.adapters.description import Description, MigrationState
 from vecpress.adapters.protocol import Rows, plain_collection
@@ -31,6 +33,7 @@ LAYOUTS: Mapping[str, type[Layout]] = {"embedding": InEmbedding, "metadata": InM
 SPACES: dict[Metric, str] = {"cosine": "cosine", "dot": "ip", "l2": "l2"}
 METRICS = {space: metric for metric, space in SPACES.items()}
 CONTENT = ["documents", "metadatas"]
+VALUES_AN_EMPTY_RECORD = 0.5  # what Chroma spends on a record beside its text and metadata values
 _NAME = re.compile(r"(?!.*\.\.)[a-zA-Z0-9][a-zA-Z0-9._-]{1,510}[a-zA-Z0-9]")
 
 
@@ -42,6 +45,7 @@ class ChromaAdapter(DatabaseAdapter):
     def __init__(self, connection: Connection, name: str, plain: bool, hnsw: Mapping[str, Any] | None) -> None:
         self._connection, self._name, self._plain, self._hnsw = connection, name, plain, dict(hnsw or {})
         self._failures, self.location = connection.failures, connection.failures.location
+        self._values_a_record = math.inf  # of text and metadata, in the records that were last read
 
     def load(self) -> Description | None:
         if not isinstance(self._name, str) or not _NAME.fullmatch(self._name):
@@ -153,23 +157,37 @@ class ChromaAdapter(DatabaseAdapter):
         disk_bytes = allocated_bytes(folder) if folder and alone else None
         return {"codes": self._note.layout if self._note else PLAIN, "disk_bytes": disk_bytes}
 
+    def optimize(self) -> None:
+        with self._failures.during("tidy"):
+            self._records.release()
+
     def close(self) -> None:
-        self._connection.close()
+        try:
+            if hasattr(self, "_records"):
+                self.optimize()
+        finally:
+            self._connection.close()
 
     @property
     def _columns(self) -> list[str]:
         return list({*CONTENT, self._layout.code_column})
 
     def _nearest(self, routes: Floats, count: int, condition: Native | None, whole: bool) -> list[Found]:
+        """Light records come with the candidates. Of heavier ones, a second call fetches only the winners."""
+        whole = whole or len(routes) * count * self._values_a_record < self._records.values_a_call
         columns = self._columns if whole else [self._layout.code_column]
         found = []
         for answer in self._records.query(self._layout.queries(routes), count, condition, columns):
             codes, has_vector = self._layout.unpack(answer[self._layout.code_column])
-            keys = self._contents(answer) if whole else answer["ids"]
+            keys: Sequence[Any] = self._contents(answer) if whole else answer["ids"]
             if not has_vector.all():
                 keys, codes = list(compress(keys, has_vector)), codes[has_vector]
             found.append(Found(keys, codes, len(has_vector)))
         return found
+
+    def _filter_cost(self, condition: Native, rows: int) -> FilterCost:
+        """Chroma lists all records that pass, once for a call, and each query then makes a set of them."""
+        return FilterCost(rows / 400, rows / 20, rows / 250)
 
     def _fetch(self, keys: list[str]) -> list[Content | None]:
         answer = self._records.get(list(set(keys)), CONTENT)
@@ -179,11 +197,13 @@ class ChromaAdapter(DatabaseAdapter):
         return map(self._rows, self._records.pages(condition, batch_size, self._columns))
 
     def _rows(self, answer: Mapping[str, Any]) -> Rows:
-        return Rows(self._contents(answer), *self._layout.unpack(answer[self._layout.code_column]))
+        return Rows(list(self._contents(answer)), *self._layout.unpack(answer[self._layout.code_column]))
 
-    def _contents(self, answer: Mapping[str, Any]) -> list[Content]:
-        fields: list[Fields | None] = answer["metadatas"]
-        return list(map(to_content, map(self._ids.from_text, answer["ids"]), answer["documents"], fields))
+    def _contents(self, answer: Mapping[str, Any]) -> Contents:
+        contents = Contents(self._ids, answer["ids"], answer["documents"], answer["metadatas"])
+        if contents:
+            self._values_a_record = VALUES_AN_EMPTY_RECORD + contents.values() / len(contents)
+        return contents
 
     def _change_note(self, **changes: Any) -> None:
         note = replace(self._own_note(), **changes)

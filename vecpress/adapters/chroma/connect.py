@@ -2,16 +2,13 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from filelock import FileLock
-
+from vecpress.adapters.chroma.graph_files import DATABASE_FILE
 from vecpress.adapters.database.failures import Failures
-from vecpress.adapters.database.folders import Lease
+from vecpress.adapters.database.folders import Lease, stamp_of
 from vecpress.adapters.locations import Location
 from vecpress.errors import InputError, StorageError
 from vecpress.extras import requires_extra
@@ -24,7 +21,6 @@ with requires_extra("chroma"):
     from chromadb.errors import NotFoundError as NotFoundError
 
 API_KEY_VARIABLE, TENANT_VARIABLE, DATABASE_VARIABLE = "CHROMA_API_KEY", "CHROMA_TENANT", "CHROMA_DATABASE"
-DATABASE_FILE = "chroma.sqlite3"
 STAMP_SIZES = 4096
 
 
@@ -63,10 +59,8 @@ class Connection:
     def check_fresh(self, collection_id: str) -> None:
         """Call before a collection's records are read."""
 
-    @contextmanager
-    def writing(self, collection_id: str) -> Iterator[None]:
-        """Wrap each change to a collection's records."""
-        yield
+    def announce_write(self, collection_id: str) -> None:
+        """Call before each change to a collection's records, while other writers are kept out."""
 
     def close(self) -> None:
         pass
@@ -117,24 +111,21 @@ class FolderConnection(Connection):
     def check_fresh(self, collection_id: str) -> None:
         engine = self._engine
         with engine.stamping:
-            stamp = _stamp(self._stamp_path(collection_id))
+            stamp = stamp_of(self._stamp_path(collection_id))
             if engine.stamps.setdefault(collection_id, stamp) != stamp:
                 raise StorageError(
                     f"another process has written to {self.failures.location}, and Chroma cannot follow that in a "
                     "folder. Close every store in that folder and open it again, or share it through `chroma run`"
                 )
 
-    @contextmanager
-    def writing(self, collection_id: str) -> Iterator[None]:
+    def announce_write(self, collection_id: str) -> None:
         engine, path = self._engine, self._stamp_path(collection_id)
-        with FileLock(f"{path}.lock"):
-            self.check_fresh(collection_id)
-            with engine.stamping, Path(path).open("ab") as file:
-                try:
-                    file.truncate((engine.stamps[collection_id][0] + 1) % STAMP_SIZES)
-                finally:
-                    engine.stamps[collection_id] = _stamp(path)
-            yield
+        self.check_fresh(collection_id)
+        with engine.stamping, Path(path).open("ab") as file:
+            try:
+                file.truncate((engine.stamps[collection_id][0] + 1) % STAMP_SIZES)
+            finally:
+                engine.stamps[collection_id] = stamp_of(path)
 
     def _stamp_path(self, collection_id: str) -> str:
         return f"{self.folder}/vecpress-{collection_id}"
@@ -163,15 +154,6 @@ class _Engine:
 
     def close(self) -> None:
         self.client.close()  # type: ignore[attr-defined]
-
-
-def _stamp(path: str) -> tuple[int, int]:
-    """A file's size and time. The size changes too, as a file system's clock can be coarse."""
-    try:
-        status = os.stat(path)  # noqa: PTH116 (this is on every search's way)
-    except FileNotFoundError:
-        return 0, 0
-    return status.st_size, status.st_mtime_ns
 
 
 def connect(location: Location) -> Connection:

@@ -5,7 +5,8 @@ Chroma's filters see both. Whatever it would not give back as it was is also kep
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -97,6 +98,29 @@ def to_content(id: Id, document: str | None, fields: Fields | None) -> Content:
     exact = orjson.loads(fields[EXACT]) if EXACT in fields else {}
     metadata = {key: value for key, value in fields.items() if not (key.startswith(OURS) or (exact and "." in key))}
     return id, None if NO_DOCUMENT in fields else document, metadata | exact
+
+
+@dataclass(slots=True)
+class Contents(Sequence[Content]):
+    """The records in one of Chroma's answers. Each is converted when it is asked for, as most candidates never are."""
+
+    spelling: Ids
+    ids: list[str]
+    documents: list[str | None]
+    fields: list[Fields | None]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, row: int) -> Content:  # type: ignore[override]
+        return to_content(self.spelling.from_text(self.ids[row]), self.documents[row], self.fields[row])
+
+    def __iter__(self) -> Iterator[Content]:
+        return map(to_content, map(self.spelling.from_text, self.ids), self.documents, self.fields)
+
+    def values(self) -> int:
+        """How many texts and metadata values they hold."""
+        return len(self.ids) - self.documents.count(None) + sum(map(len, filter(None, self.fields)))
 
 
 def _flattened(metadata: Metadata) -> Fields:

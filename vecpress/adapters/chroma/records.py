@@ -2,13 +2,16 @@
 
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import chain, count
 from typing import Any
 
 import orjson
 
+from vecpress.adapters.chroma.calls import Answer, calls_to
 from vecpress.adapters.chroma.connect import Connection
 from vecpress.adapters.chroma.fields import NO_DOCUMENT, Fields
+from vecpress.adapters.chroma.journal import Journal
 from vecpress.adapters.database.batches import by_count
 from vecpress.adapters.database.dialect import Native
 from vecpress.adapters.database.folders import check_room
@@ -16,15 +19,19 @@ from vecpress.arrays import Floats
 from vecpress.errors import InputError
 
 IDS_A_PAGE = 100_000  # Chroma passes over all earlier records to find a page, so pages are large
-Answer = dict[str, Any]  # "ids", and each column that was asked for
 
 
 class Records:
     def __init__(self, connection: Connection, collection: Any) -> None:
         self._connection, self._collection, self._id = connection, collection, str(collection.id)
         self.batch_limit: int = connection.client.get_max_batch_size()
-        self._replacing = threading.Lock()
+        self._calls = calls_to(collection)
+        self.values_a_call = self._calls.values_a_call
+        self._changing = threading.Lock()
+        self._journal = Journal(connection.folder, self._id) if connection.folder else None
         connection.check_fresh(self._id)  # from here on, another process's writes are noticed
+        if self._journal:
+            self._journal.recover(collection._client, collection.count)
 
     @property
     def space(self) -> str:
@@ -39,7 +46,7 @@ class Records:
         return int(dim)
 
     def is_damaged(self) -> bool:
-        """Chroma saves its graph in place, and cannot read one that it was killed in the middle of saving."""
+        """Whether Chroma was killed in the middle of saving its graph, where no journal could undo that."""
         try:
             self._call("get", limit=1, include=["embeddings"])
         except Exception as error:
@@ -67,7 +74,7 @@ class Records:
         """Chroma's upsert merges. What the old records had and the new ones lack is cleared in the same call."""
         if self._connection.folder:
             check_room(self._connection.folder)
-        with self._replacing, self._connection.writing(self._id):
+        with self._writing():
             old = self._collection.get(ids, include=["documents", "metadatas"])
             rows = {id: row for row, id in enumerate(ids)}
             for id, document, old_fields in zip(old["ids"], old["documents"], old["metadatas"], strict=True):
@@ -78,16 +85,15 @@ class Records:
             self._collection.upsert(ids, embeddings, [each or None for each in fields], documents)
 
     def delete(self, ids: list[str]) -> None:
-        with self._connection.writing(self._id):
+        with self._writing():
             self._collection.delete(ids)
 
     def get(self, ids: list[str], columns: list[str]) -> Answer:
         """Those of the distinct `ids` that exist, in any order."""
-        parts: list[Answer] = [
-            self._call("get", ids=ids[batch], include=columns) for batch in by_count(len(ids), self.batch_limit)
-        ]
-        if len(parts) == 1:
-            return parts[0]
+        if 0 < len(ids) <= self.batch_limit:
+            self._connection.check_fresh(self._id)
+            return self._calls.get(ids, columns)
+        parts = [self.get(ids[batch], columns) for batch in by_count(len(ids), self.batch_limit)]
         return {column: list(chain.from_iterable(part[column] for part in parts)) for column in ("ids", *columns)}
 
     def pages(self, where: Native | None, size: int, columns: list[str]) -> Iterator[Answer]:
@@ -103,24 +109,23 @@ class Records:
         return int(self._call("count")) if where is None else sum(map(len, self._ids(where, 0)))
 
     def query(self, embeddings: Floats, count: int, where: Native | None, columns: list[str]) -> list[Answer]:
-        """One answer a query, in any order.
-
-        The collection's own method would spend a fifth of the time on an array a candidate.
-        """
+        """One answer a query, in any order."""
         if count > self.batch_limit and columns:  # SQLite cannot look up so many records at once
             return [self.get(answer["ids"], columns) for answer in self.query(embeddings, count, where, [])]
-        collection = self._collection
         self._connection.check_fresh(self._id)
-        answer = collection._client._query(
-            collection_id=collection.id,
-            query_embeddings=list(embeddings),
-            n_results=count,
-            where=where,
-            include=columns,
-            tenant=collection.tenant,
-            database=collection.database,
-        )
+        answer = self._calls.query(embeddings, count, where, columns)
         return [{column: answer[column][row] for column in ("ids", *columns)} for row in range(len(embeddings))]
+
+    def release(self) -> None:
+        """Free the disk that only further writes would need."""
+        if self._journal:
+            self._journal.discard()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._changing, self._journal.writing() if self._journal else nullcontext():
+            self._connection.announce_write(self._id)
+            yield
 
     def _ids(self, where: Native | None, start: int) -> Iterator[list[str]]:
         for offset in count(start, IDS_A_PAGE):

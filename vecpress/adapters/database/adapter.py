@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from vecpress.adapters.database.batches import by_count
 from vecpress.adapters.database.dialect import Condition, Dialect, Native, named_ids
 from vecpress.adapters.database.failures import Failures
+from vecpress.adapters.database.overfetch import FilterCost, Overfetch
 from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Adapter, Candidates, Rows
 from vecpress.arrays import Bytes, Floats
@@ -59,6 +61,20 @@ class DatabaseAdapter(Adapter):
     @abstractmethod
     def survey(self) -> Survey:
         """What a migration should know of a plain collection, beside its records."""
+
+    @abstractmethod
+    def _filter_cost(self, condition: Native, rows: int) -> FilterCost:
+        """What the database's own filter adds to a search of that many rows."""
+
+    def filter_cost(self, where: Filter, rows: int) -> FilterCost:
+        condition = self.dialect.bound(where)
+        if isinstance(condition, bool) or named_ids(where) is not None:
+            return FilterCost()
+        return self._filter_cost(condition, rows)
+
+    @cached_property
+    def overfetch(self) -> Overfetch:
+        return Overfetch()
 
     def scan(self, where: Filter | None, batch_size: int) -> Iterator[Rows]:
         ids = named_ids(where)

@@ -75,6 +75,15 @@ def _inode(path: Path) -> int | None:
     return path.stat().st_ino if path.exists() else None
 
 
+def stamp_of(path: str | Path) -> tuple[int, int]:
+    """A file's size and time. Both count, as a file system's clock can be coarse."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (this is on every search's way)
+    except FileNotFoundError:
+        return 0, 0
+    return status.st_size, status.st_mtime_ns
+
+
 def check_room(folder: Path, needed: int = 0) -> None:
     """Keep an engine from filling the disk. Qdrant's would kill the process, and Chroma's would damage its graph."""
     if shutil.disk_usage(folder).free < needed + SPARE_DISK_BYTES:

@@ -8,10 +8,11 @@ from vecpress.adapters.database.adapter import SCAN_BATCH, DatabaseAdapter, Foun
 from vecpress.adapters.database.batches import by_count
 from vecpress.adapters.database.dialect import Dialect, Native, NoDialect, named_ids
 from vecpress.adapters.database.note import PLAIN, Note, digest_of
+from vecpress.adapters.database.overfetch import FilterCost
 from vecpress.adapters.database.plain import check_plain, not_ours, not_plain, plain_description
 from vecpress.adapters.description import Description, MigrationState
 from vecpress.adapters.protocol import Rows, plain_collection
-from vecpress.adapters.qdrant.filters import QdrantDialect, index_fields
+from vecpress.adapters.qdrant.filters import QdrantDialect, index_fields, payload_paths, tested_paths
 from vecpress.adapters.qdrant.layouts import InPayload, InVector, Layout
 from vecpress.adapters.qdrant.options import Options
 from vecpress.adapters.qdrant.payloads import CODE, point_id
@@ -52,6 +53,7 @@ class QdrantAdapter(DatabaseAdapter):
                 raise MismatchError(f'{self.location} has codes="{note.layout}"; only a migration can change that')
             self._description = note.description(collection.state)
             self._layout = LAYOUTS[note.layout](self._description, note)
+        self._indexed = set(collection.payload_indexes).union(*map(payload_paths, self._options.payload_indexes))
         if note is None:
             self.dialect = NoDialect()
         else:
@@ -137,6 +139,12 @@ class QdrantAdapter(DatabaseAdapter):
             codes = layout.codes(points)  # first, as reading the content takes the code out of the payload
             found.append(Found(list(map(layout.content, points)) if whole else points, codes, len(points)))
         return found
+
+    def _filter_cost(self, condition: Native, rows: int) -> FilterCost:
+        """Without an index, the engine reads a payload for each point that it considers. No server was measured."""
+        if not self._transport.embedded or tested_paths(condition) <= self._indexed:
+            return FilterCost()
+        return FilterCost(a_query=min(rows / 25, 700))
 
     def _fetch(self, keys: list[Point]) -> list[Content | None]:
         if self._points_come_whole:

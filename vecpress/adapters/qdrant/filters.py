@@ -85,6 +85,13 @@ def payload_paths(field: str) -> list[str]:
     return [nested, f'"{field}"'] if len(keys) > 1 else [nested]
 
 
+def tested_paths(condition: Native) -> set[str]:
+    """The paths in a payload that a condition looks at."""
+    if "key" in (test := condition.get("is_empty", condition)):
+        return {test["key"]}
+    return {path for parts in condition.values() for part in parts for path in tested_paths(part)}
+
+
 def index_fields(transport: Transport, schemas: Mapping[str, Any]) -> None:
     """Create a payload index of the given schema wherever filters look for each field."""
     for field, schema in schemas.items():

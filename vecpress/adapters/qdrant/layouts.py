@@ -13,7 +13,7 @@ from vecpress.adapters.database.note import Note
 from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Rows
 from vecpress.adapters.qdrant.payloads import CODE, to_content, to_point
-from vecpress.adapters.qdrant.sizes import TAG_BYTES, route_datatype, tagged_size
+from vecpress.adapters.qdrant.sizes import TAG_BYTES, code_is_route, route_datatype, tagged_size
 from vecpress.adapters.qdrant.transport import NewPoint, Payload, Point, VectorSpec, vector_of
 from vecpress.arrays import Bytes, Floats
 from vecpress.codecs.routes import on_byte_grid
@@ -80,7 +80,7 @@ class _Routed(Layout):
         self._route, self.code_size = description.route, description.code_size
         self._tag = bytes.fromhex(note.digest)[:TAG_BYTES]
         self.searched = f"route-{self._tag.hex()}"
-        datatype = route_datatype(self._route, note.layout)
+        datatype = route_datatype(description, note.layout)
         distance = "Euclid" if self._route.space == "l2" else "Dot"
         self.vectors = {self.searched: VectorSpec(self._route.width, distance, datatype)}
         self.breadth = FULL_ROUTE_BREADTH if self._route.kind == "full" else None
@@ -123,15 +123,16 @@ class InPayload(_Routed):
 
 
 class InVector(_Routed):
-    """The code is a second vector, of bytes, that has no graph and stays on disk."""
+    """The code is a vector of bytes: the searched one if it can be, or else one that has no graph and stays on disk."""
 
     def __init__(self, description: Description, note: Note) -> None:
         super().__init__(description, note)
-        self.with_code = [f"code-{self._tag.hex()}"]
-        self.vectors[self.with_code[0]] = VectorSpec(self.code_size, "Euclid", "uint8", searched=False)
+        self.with_code = [self.searched if code_is_route(description, note.layout) else f"code-{self._tag.hex()}"]
+        self.vectors.setdefault(self.with_code[0], VectorSpec(self.code_size, "Euclid", "uint8", searched=False))
 
     def fill(self, points: list[NewPoint], routes: Floats, codes: Bytes) -> None:
-        super().fill(points, routes, codes)
+        if self.searched not in self.with_code:
+            super().fill(points, routes, codes)
         for (_, vectors, _), code in zip(points, codes.tolist(), strict=True):
             vectors[self.with_code[0]] = code
 

@@ -11,11 +11,12 @@ from vecpress.adapters.database.footprint import Footprint
 from vecpress.adapters.description import Description
 from vecpress.adapters.qdrant.payloads import CODE, to_point
 from vecpress.adapters.qdrant.transport import Payload
-from vecpress.codecs.routes import Route
+from vecpress.codecs.routes import CodeRoute
 from vecpress.records import Content
 
 BYTES_A_NUMBER = {"float32": 4, "float16": 2, "uint8": 1, "turbo4": 0.5}
 TURBO_SCALES = 8  # bytes that a turbo4 vector has beside its levels
+UNSEARCHED_BYTES = 4  # that a vector has in the graph that is never built for it
 TAG_BYTES = 3
 DEFAULT_THRESHOLD_KB = 10_000  # of vectors: Qdrant builds no graph for less, and scans when a filter leaves less
 GRAPH_BYTES, INTEGER_ID_BYTES, UUID_BYTES = 46, 21, 29  # a point
@@ -25,8 +26,16 @@ LZ4_TO_DEFLATE = 1.1  # how much longer text is under Qdrant's LZ4 than under zl
 MAX_SAMPLE = 500
 
 
-def route_datatype(route: Route, codes: str) -> str:
-    if route.bounded and codes == "vector":
+def code_is_route(description: Description, codes: str) -> bool:
+    """Whether Qdrant can search the codes themselves, so that a point needs only one vector."""
+    route = description.route
+    return codes == "vector" and isinstance(route, CodeRoute) and route.space == "l2" and not description.refine
+
+
+def route_datatype(description: Description, codes: str) -> str:
+    route = description.route
+    assert route
+    if route.bounded and codes == "vector" and not code_is_route(description, codes):
         return "turbo4"
     if route.bounded:
         return "uint8" if route.space == "l2" else "float16"  # bytes have no sign, which an inner product needs
@@ -41,12 +50,13 @@ def tagged_size(code_size: int) -> int:
 def estimate(description: Description, rows: int, contents: Sequence[Content], codes: str = "payload") -> Footprint:
     """A store of that many records, of which `contents` are a sample."""
     assert description.route
-    datatype = route_datatype(description.route, codes)
+    datatype = route_datatype(description, codes)
     route_bytes = description.route.width * BYTES_A_NUMBER[datatype] + TURBO_SCALES * (datatype == "turbo4")
     in_payload = tagged_size(description.code_size) if codes == "payload" else 0
     ram, disk = _footprint(description.dim, route_bytes, rows, contents, in_payload)
     state = len(description.to_bytes())
-    return Footprint(ram + state, disk + state + (0 if in_payload else rows * description.code_size))
+    apart = 0 if in_payload or code_is_route(description, codes) else description.code_size + UNSEARCHED_BYTES
+    return Footprint(ram + state, disk + state + rows * apart)
 
 
 def estimate_plain(dim: int, rows: int, contents: Sequence[Content]) -> Footprint:
