@@ -14,6 +14,7 @@ from vecpress.codecs.base import chunk_rows
 from vecpress.kernels import lists as kernels
 from vecpress.kernels.lists import BIAS, OFFSET, OFFSET_SPREAD, RADIUS, SCALE, ZERO_POINT, Lists, list_scratch
 from vecpress.kernels.matrix import TILE, aligned_zeros, as_tiles, from_tiles
+from vecpress.kernels.planes import GROUP
 from vecpress.threads import run_split
 
 ROUNDS = 6
@@ -21,6 +22,7 @@ SAMPLE_PER_LIST = 40
 CENTRE_ROWS = 4096
 MEMORY_SHARE = 0.068  # of the codes and ids, for the centroids
 SPREADS = 2.5  # a list promises its mean score and this many standard deviations
+UNREAD_SHARE = 0.07  # of the energy of any list's rows may lie in coordinates of its centroid that queries skip
 
 Points = tuple[Floats, Floats]  # the scaled coordinates [n, width] and the offsets [n] of some rows
 Reader = Callable[[Ints], Points]
@@ -29,6 +31,11 @@ Reader = Callable[[Ints], Points]
 def list_count(rows: int, width: int, code_size: int) -> int:
     count = min(3.3 * math.sqrt(rows), MEMORY_SHARE * rows * (code_size + 8) / (width + 28))
     return max(int(count) // 64 * 64, 64)  # whole tiles on every target
+
+
+def _radius_share(width: int) -> float:
+    """A list's squared radius, over the variance of its rows."""
+    return min(SPREADS**2 / width, 1)
 
 
 @dataclass(frozen=True)
@@ -45,18 +52,29 @@ class Centroids:
         count = len(lists.starts) - 1
         return cls(from_tiles(lists.tiles)[:count], lists.terms[:, :count], lists.centre, offsets_count)
 
-    def lists(self, starts: Ints) -> Lists:
+    def lists(self, starts: Ints | None = None) -> Lists:
+        """For a search of rows that are sorted by list; or without `starts`, to assign rows."""
         terms = aligned_zeros((5, -(-len(self.entries) // TILE) * TILE), np.float32)
         terms[BIAS] = -np.inf
         terms[:, : len(self.entries)] = self.terms
-        return Lists(starts, as_tiles(self.entries), terms, self.centre)
+        if starts is None:
+            return Lists(np.zeros(1, np.int64), as_tiles(self.entries), terms, self.centre, self.entries.shape[1])
+        return Lists(starts, as_tiles(self.entries), terms, self.centre, self._leading())
+
+    def _leading(self) -> int:
+        """How many coordinates tell the lists apart. Few, if they are sorted by variance and no topic defies that."""
+        count, width = self.entries.shape
+        groups = (self.entries - np.float32(ZERO_POINT)).reshape(count, -1, GROUP)
+        tails = np.vecdot(groups, groups)[:, ::-1].cumsum(axis=1) * np.square(self.terms[SCALE, :, None], dtype=float)
+        energies = tails[:, -1] + np.square(self.terms[RADIUS], dtype=float) / _radius_share(width)
+        return max(width - GROUP * int((tails <= UNREAD_SHARE * energies[:, None]).all(axis=0).sum()), GROUP)
 
     def grown(self, means: Floats, offsets: Floats, variances: Floats, offset_variances: Floats) -> "Centroids":
         """These, and more lists with the given `means` [n, width], counted from the centre."""
         terms = np.empty((5, len(means)), np.float32)
         terms[SCALE] = np.maximum(np.abs(means).max(axis=1), 1e-30) / (ZERO_POINT - 1)
         terms[OFFSET], terms[OFFSET_SPREAD] = offsets, SPREADS * np.sqrt(np.maximum(offset_variances, 0))
-        terms[RADIUS] = np.sqrt(np.maximum(variances, 0) * min(SPREADS**2 / means.shape[1], 1))
+        terms[RADIUS] = np.sqrt(np.maximum(variances, 0) * _radius_share(means.shape[1]))
         terms[BIAS] = -(np.vecdot(means, means) + (offsets * self.offsets_count) ** 2) / 2
         entries = (np.rint(means / terms[SCALE, :, None]) + ZERO_POINT).astype(np.int8)
         return Centroids(
@@ -77,7 +95,7 @@ class _Tally:
         self.nearest = np.empty(rows, np.int64)
         self._sums = np.zeros((count, width), np.float32)
         self._energies, self._offsets = np.empty((2, rows), np.float32)
-        lists, lock = centroids.lists(np.zeros(1, np.int64)), threading.Lock()
+        lists, lock = centroids.lists(), threading.Lock()
 
         def assign(start: int, stop: int) -> None:
             points, offsets = read(start, stop)

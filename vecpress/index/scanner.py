@@ -16,7 +16,7 @@ from vecpress.threads import run_split, thread_count
 
 SHARED_BYTES = 3 << 20  # a scan is worth waking another thread for from this size
 NO_LISTS = Lists(
-    np.zeros(1, np.int64), np.empty((0, 0, 0), np.int8), np.empty((5, 0), np.float32), np.empty(0, np.float32)
+    np.zeros(1, np.int64), np.empty((0, 0, 0), np.int8), np.empty((5, 0), np.float32), np.empty(0, np.float32), 0
 )
 
 

@@ -50,7 +50,7 @@ class VectorIndex:
     def nbytes(self) -> int:
         """The memory of the rows, ids and partitions, without the codec's."""
         state = self._state
-        return sum(part.nbytes for part in (*state.segments, *(state.lists or ())))
+        return sum(part.nbytes for part in (*state.segments, *(state.lists or ())[:-1]))
 
     def add(self, ids: ArrayLike, codes: ArrayLike) -> None:
         """Add `codes` [n, code_size] under `ids` [n], of which none is -1. An id may be used more than once."""

@@ -26,6 +26,7 @@ class Lists(NamedTuple):
     tiles: NDArray[np.int8]  # the centroids' coordinates, for `multiply_tiles`
     terms: Floats  # [5, lists padded to whole tiles]; a padding list has a BIAS of -inf
     centre: Floats  # [width + 1], the mean coordinates and offset of the rows
+    leading: int  # a query reads only so many of a centroid's coordinates
 
 
 def list_scratch(rows: int, lists: Lists) -> tuple[Words, Words, Floats]:
@@ -36,20 +37,20 @@ def list_scratch(rows: int, lists: Lists) -> tuple[Words, Words, Floats]:
 
 
 @step
-def centroid_products(rows: Floats, lists: Lists, words: Words, sums: Words, products: Floats) -> None:
-    """`products` [n, padded lists] of `rows` [n, width] and the centroids. `words` and `sums` are scratch."""
+def centroid_products(rows: Floats, width: int, lists: Lists, words: Words, sums: Words, products: Floats) -> None:
+    """`products` [n, padded lists] of `rows` and the centroids, in their first `width` coordinates."""
     for row in range(len(rows)):
         peak = splat(np.float32(1e-30), GROUP)
-        for start in range(0, rows.shape[1], GROUP):
+        for start in range(0, width, GROUP):
             values = load(rows[row], start, GROUP)
             peak = maximum(peak, maximum(values, values * -1))
         unit, added = largest(peak) / np.float32(127), splat(np.float32(0), GROUP)
-        for start in range(0, rows.shape[1], GROUP):
+        for start in range(0, width, GROUP):
             entries = rounded(load(rows[row], start, GROUP) * (np.float32(1) / unit))
             store(words[row], start // 4, convert(convert(entries, np.int32), np.int8))
             added += entries
         products[row, 0], products[row, 1] = unit, total(added)
-    multiply_tiles(words[: len(rows)], lists.tiles, sums)
+    multiply_tiles(words[: len(rows)], width // 4, lists.tiles, sums)
     for row in range(len(rows)):
         unit, excess = products[row, 0], np.int32(products[row, 1]) * ZERO_POINT
         for start in range(0, products.shape[1], LANES):
@@ -82,7 +83,7 @@ def list_promises(
     weights: Floats, pulls: Floats, lists: Lists, words: Words, sums: Words, promises: Floats, units: Floats
 ) -> None:
     """The `promises` [n, padded lists] that a search sees, and the mean and length [n, 2] in which they are counted."""
-    centroid_products(weights, lists, words, sums, promises)
+    centroid_products(weights, lists.leading, lists, words, sums, promises)
     for query in range(len(weights)):
         units[query, 0], units[query, 1] = to_promise(weights[query], pulls[query], lists, promises[query])
 
@@ -94,7 +95,7 @@ def nearest_lists(
     """The list whose centroid is `nearest` [n] to each of `points` [n, width] with its offset [n]."""
     for first in range(0, len(points), len(words)):
         rows = points[first : first + len(words)]
-        centroid_products(rows, lists, words, sums, products)
+        centroid_products(rows, rows.shape[1], lists, words, sums, products)
         for row in range(len(rows)):
             closeness = products[row]
             for start in range(0, len(closeness), LANES):

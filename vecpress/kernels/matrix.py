@@ -74,7 +74,7 @@ def _apply(vectors: Floats, tiles: Any, scales: Floats, words: Any, sums: Any, p
         for start in range(0, vectors.shape[1], LANES):
             entries = convert(convert(rounded(load(vectors[row], start, LANES) * factor), np.int32), np.int16)
             store(words[row], start // 2, entries)
-    multiply_tiles(words, tiles, sums)
+    multiply_tiles(words, words.shape[1], tiles, sums)
     for row in range(len(vectors)):
         factor = np.float32(1) / products[row, 0]
         for start in range(0, len(scales), LANES):
@@ -83,15 +83,15 @@ def _apply(vectors: Floats, tiles: Any, scales: Floats, words: Any, sums: Any, p
 
 
 @step
-def multiply_tiles(words: NDArray[np.int32], tiles: Any, sums: NDArray[np.int32]) -> None:
-    """`sums` [n, tiles * TILE] of each column with the rows `words` [n, words], whose entries are like `tiles`'."""
+def multiply_tiles(words: NDArray[np.int32], count: int, tiles: Any, sums: NDArray[np.int32]) -> None:
+    """`sums` [n, tiles * TILE] of each column with the first `count` `words` of each row, whose entries match."""
     zero = splat(np.int32(0), TILE)
     whole = len(words) // 4 * 4
     for index in range(len(tiles)):
         tile = tiles[index]
         for row in range(0, whole, 4):
             first = second = third = fourth = zero
-            for word in range(len(tile)):
+            for word in range(count):
                 columns = load_words(tile, word * tile.shape[1], TILE)
                 first = dot(first, columns, splat(words[row, word], TILE))
                 second = dot(second, columns, splat(words[row + 1, word], TILE))
@@ -103,6 +103,6 @@ def multiply_tiles(words: NDArray[np.int32], tiles: Any, sums: NDArray[np.int32]
             store(sums[row + 3], index * TILE, fourth)
         for row in range(whole, len(words)):
             first = zero
-            for word in range(len(tile)):
+            for word in range(count):
                 first = dot(first, load_words(tile, word * tile.shape[1], TILE), splat(words[row, word], TILE))
             store(sums[row], index * TILE, first)

@@ -13,7 +13,8 @@ from vecpress.kernels.matrix import aligned_zeros
 from vecpress.kernels.scan import Head
 
 BATCH = 64  # queries that visit the lists together: one bit each
-PENDING = 384  # candidates that a query holds before it rescores some
+PENDING = 64  # blocks with candidates that a query can hold before it rescores some
+QUEUE = 4  # rows that are fetched for rescoring at a time
 # The columns of `Scratch.numbers`. FLOOR is the bound that a row needs, and BAR the promise that a list needs.
 PULL, CONSTANT, MEAN, LENGTH, SLACK, FLOOR, BAR = range(7)
 # The columns of `Scratch.counts`.
@@ -41,16 +42,18 @@ class Scratch(NamedTuple):
     weights: Floats  # [queries, width + RUN_WIDTH]
     numbers: Floats  # [queries, 7]
     counts: Ints  # [queries, 3]
-    bounds: Floats  # [queries, PENDING + BLOCK], of the candidates held
-    slots: NDArray[np.uint32]  # [queries, PENDING + BLOCK]
+    blocks: NDArray[np.uint32]  # [queries, PENDING], those that are held
+    bounds: Floats  # [queries, PENDING * BLOCK], of their candidates; -inf for other rows
+    peaks: Floats  # [queries, PENDING], the highest bound in each
+    queue: Ints  # [QUEUE], slots
     words: NDArray[np.int32]  # [queries, width / 4]
     sums: NDArray[np.int32]  # [queries, padded lists]
     promises: Floats  # [queries, padded lists]
-    seeds: Floats  # [seeds], their promises
+    list_peaks: Floats  # [padded lists / 16, padded again], the highest promise of each 16
     wanted: Ints  # [lists], a bit for each query; all zero between searches
     visits: Ints  # [more than the lists, 4]
     planes: Bytes  # [columns]
-    floats: Floats  # [3 * TILE_BYTES]
+    floats: Floats  # for `make_tables`, then the seeds' promises, then the queue's bounds
 
 
 def new_scratch(plan: Plan, queries: int) -> Scratch:
@@ -61,12 +64,14 @@ def new_scratch(plan: Plan, queries: int) -> Scratch:
         aligned_zeros((queries, len(plan.head.stretch) + RUN_WIDTH), np.float32),
         np.zeros((queries, 7), np.float32),
         np.zeros((queries, 3), np.int64),
-        aligned_zeros((queries, PENDING + BLOCK), np.float32),
-        np.zeros((queries, PENDING + BLOCK), np.uint32),
+        np.zeros((queries, PENDING), np.uint32),
+        aligned_zeros((queries, PENDING * BLOCK), np.float32),
+        aligned_zeros((queries, PENDING), np.float32),
+        np.zeros(QUEUE, np.int64),
         *list_scratch(queries, plan.lists),
-        np.zeros(plan.seeds, np.float32),
+        np.full(lists // 16 + 32, -np.inf, np.float32),
         np.zeros(lists, np.int64),
         np.zeros((lists + 256, 4), np.int64),
         aligned_zeros((plan.columns + 2 * SPAN,), np.uint8),
-        aligned_zeros((3 * TILE_BYTES,), np.float32),
+        aligned_zeros((max(3 * TILE_BYTES, plan.seeds),), np.float32),
     )

@@ -31,12 +31,14 @@ from vecpress.kernels.plan import (
     Plan,
     Scratch,
 )
-from vecpress.kernels.rescore import settle
+from vecpress.kernels.rescore import hold, settle
 from vecpress.kernels.scan import make_tables, sum_tile
-from vecpress.kernels.simd import Lanes, load, lowest_bit, mask_bits, multiply_add, prefetch, splat, store
-from vecpress.kernels.top import LANES, NOTHING, best_index, open_heap, sort_heap
+from vecpress.kernels.simd import Lanes, largest, load, lowest_bit, mask_bits, multiply_add, prefetch, splat, where
+from vecpress.kernels.top import LANES, NOTHING, best_index, open_heap, sort_heap, take_best
 
 RUN_BYTES = 1 << 14  # without lists, a batch takes turns on this much of the head, in the first-level cache
+FIRST_BLOCKS = 24  # a query rescores after so many, to get a floor
+TILES_AHEAD = 24  # are fetched during the scan
 Bits = NDArray[np.uint16]
 
 
@@ -59,10 +61,11 @@ def _bounds(rows: Rows, columns: int, tables: Bytes, scales: Floats, pull: float
 @step
 def _visit(rows: Rows, chosen: Bits, plan: Plan, scratch: Scratch, visits: Ints, scores: Floats, ids: Ints) -> None:
     """Scan each run of slots for the queries that still want it. They hold the rows that reach their floor."""
+    distance = TILES_AHEAD // scratch.tables.shape[1] + 1
     for place in range(len(visits)):
         start, stop, queries = visits[place, START], visits[place, STOP], visits[place, QUERIES]
         first, last = start >> 4, (stop - 1) >> 4
-        ahead = (visits[min(place + 1, len(visits) - 1), START] >> 4) - first
+        ahead, gap = distance, (visits[min(place + 1, len(visits) - 1), START] >> 4) - last - 1
         while queries and stop > start:
             query = np.uint64(lowest_bit(queries))
             queries &= queries - 1
@@ -77,24 +80,14 @@ def _visit(rows: Rows, chosen: Bits, plan: Plan, scratch: Scratch, visits: Ints,
                 inside = 0xFFFF
                 if not mask:
                     continue
-                found = _bounds(rows, plan.columns, tables, scales, numbers[PULL], block, block + ahead)
+                upcoming = block + ahead + gap * (block + ahead > last)
+                found = _bounds(rows, plan.columns, tables, scales, numbers[PULL], block, upcoming)
                 mask &= mask_bits(found >= numbers[FLOOR])
-                if mask and _hold(scratch, query, found, mask, block) > PENDING - BLOCK:
-                    settle(rows, plan, scratch, np.int64(query), scores[query], ids[query], np.bool_(False))
+                if mask:
+                    hold(scratch, query, block, where(mask, found, NOTHING))
+                    if counts[HELD] >= (PENDING if counts[RESCORED] else FIRST_BLOCKS):
+                        settle(rows, plan, scratch, np.int64(query), scores[query], ids[query], np.bool_(False))
             ahead = 0
-
-
-@inlined
-def _hold(scratch: Scratch, query: int, found: Lanes, mask: int, block: int) -> int:
-    held = scratch.counts[query, HELD]
-    store(scratch.floats, 0, found)
-    while mask:
-        lane = lowest_bit(mask)
-        scratch.bounds[query, np.uint64(held)] = scratch.floats[np.uint64(lane)]
-        scratch.slots[query, np.uint64(held)] = block * BLOCK + lane
-        held, mask = held + 1, mask & (mask - 1)
-    scratch.counts[query, HELD] = held
-    return int(held)
 
 
 @inlined
@@ -124,7 +117,7 @@ def search(
     """
     count, starts, visits = len(weights), plan.lists.starts, scratch.visits
     if plan.seeds:
-        centroid_products(weights, plan.lists, scratch.words, scratch.sums, scratch.promises)
+        centroid_products(weights, plan.lists.leading, plan.lists, scratch.words, scratch.sums, scratch.promises)
     for query in range(count):
         numbers, counts, promises = scratch.numbers[query], scratch.counts[query], scratch.promises[query]
         for position in range(weights.shape[1]):
@@ -138,12 +131,15 @@ def search(
         numbers[FLOOR] = scores[query, 0] - constants[query]
         if plan.seeds:
             numbers[MEAN], numbers[LENGTH] = to_promise(weights[query], pulls[query], plan.lists, promises)
+            for run in range(len(promises) // LANES):
+                scratch.list_peaks[run] = largest(load(promises, run * LANES, LANES))
             for seed in range(plan.seeds):
-                index = best_index(promises, len(promises))
+                run = best_index(scratch.list_peaks, len(promises) // LANES)
+                scratch.floats[seed] = scratch.list_peaks[run]
+                index = min(take_best(promises, scratch.list_peaks, run), len(starts) - 2)
                 _plan_visit(visits[seed], starts[index], starts[index + 1], 1 << query, index)
-                scratch.seeds[seed], promises[index] = promises[index], NOTHING
             for seed in range(plan.seeds):
-                promises[visits[seed, LIST]] = scratch.seeds[seed]
+                promises[visits[seed, LIST]] = scratch.floats[seed]
             numbers[BAR] = -3e38
             _visit(rows, chosen, plan, scratch, visits[: plan.seeds], scores, ids)
             for seed in range(plan.seeds):

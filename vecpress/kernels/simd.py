@@ -192,6 +192,14 @@ def mask_bits(context: Any, builder: Any, signature: Any, mask: Any) -> Any:
     return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
 
 
+@primitive(lambda bits, vector, other: vector)
+def where(context: Any, builder: Any, signature: Any, bits: Any, vector: Any, other: Any) -> Any:
+    """The lanes of `vector` that `bits` names, as `mask_bits` gives them, and `other` in the rest."""
+    count = vector.type.count
+    mask = builder.bitcast(builder.trunc(bits, ir.IntType(count)), ir.VectorType(ir.IntType(1), count))
+    return builder.select(mask, vector, _spread(context, builder, other, signature.args[2], signature.return_type))
+
+
 @primitive(lambda number: types.int64)
 def lowest_bit(context: Any, builder: Any, signature: Any, number: Any) -> Any:
     """The position of an int64's lowest set bit."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from vecpress.arrays import Floats, Ints
 from vecpress.kernels.jit import inlined, kernel, step
-from vecpress.kernels.simd import keep_loops_rolled, largest, load, lowest_bit, mask_bits, maximum
+from vecpress.kernels.simd import keep_loops_rolled, largest, load, lowest_bit, mask_bits, maximum, store, where
 
 LANES = 16
 NOTHING = np.float32(-np.inf)
@@ -23,6 +23,17 @@ def best_index(values: Floats, count: int) -> int:
         if found:
             return int(start + lowest_bit(found))
     return 0
+
+
+@inlined
+def take_best(values: Floats, peaks: Floats, run: int) -> int:
+    """Strike out the largest of a `run` of 16 `values`, and give its place. `peaks` holds the largest of each run."""
+    lanes = load(values, run * LANES, LANES)
+    lane = lowest_bit(mask_bits(lanes >= peaks[np.uint64(run)]) | 1 << LANES - 1)
+    lanes = where(~(1 << lane), lanes, NOTHING)
+    store(values, run * LANES, lanes)
+    peaks[np.uint64(run)] = largest(lanes)
+    return int(run * LANES + lane)
 
 
 @inlined
