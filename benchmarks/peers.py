@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,9 +20,13 @@ K = 10
 Search = Callable[[np.ndarray], np.ndarray]  # from queries [n, dim] to the rows [n, K] that they find
 
 
+Ladder = Callable[[], Iterator[tuple[str, Search]]]  # settings, from the fastest to the most thorough
+
+
 class Contestant(NamedTuple):
     nbytes: int  # all that a search needs, side data and fitted state too
-    settings: Callable[[], Iterator[tuple[str, Search]]]  # from the fastest to the most thorough
+    settings: Ladder
+    other_ladders: Sequence[Ladder] = ()  # where a second parameter matters too
 
 
 def saved_size(save: Callable[[str], object]) -> int:
@@ -61,20 +66,19 @@ def stock(factory: str, rows: np.ndarray, metric: int = faiss.METRIC_INNER_PRODU
         lists.cp.min_points_per_centroid = 1
     index.train(sample_rows(rows, max(20_000, 40 * lists.nlist if lists else 0)))
     index.add(rows)
-    if "Refine" in factory:
-        index.k_factor = 8
 
-    def settings() -> Iterator[tuple[str, Search]]:
+    def search(queries: np.ndarray) -> np.ndarray:
+        return index.search(queries, K)[1]
+
+    def settings(refined: int = 8) -> Iterator[tuple[str, Search]]:
         breadths = [f"efSearch={round(16 * 1.25**power)}" for power in range(18)] if "HNSW" in factory else [""]
         for setting in [f"nprobe={count}" for count in probes(lists.nlist)] if lists else breadths:
+            whole = setting + f",k_factor_rf={refined}" * ("Refine" in factory)
+            faiss.ParameterSpace().set_index_parameters(index, whole)
+            yield whole, search
 
-            def search(queries: np.ndarray) -> np.ndarray:
-                return index.search(queries, K)[1]
-
-            faiss.ParameterSpace().set_index_parameters(index, setting)
-            yield setting, search
-
-    return Contestant(len(faiss.serialize_index(index)), settings)
+    others = [partial(settings, refined) for refined in (4, 6, 12, 20, 32, 64) if "Refine" in factory]
+    return Contestant(len(faiss.serialize_index(index)), settings, others)
 
 
 def turbo(bits: int, rows: np.ndarray, calibrated: bool = True) -> Contestant:

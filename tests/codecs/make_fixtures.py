@@ -27,7 +27,8 @@ FITTED = {
     "trellis-l2": ("trellis", "l2"),
 }
 CODECS = [*FITTED, "trellis-unfitted", "shaped", "adapted"]
-INDEXES = {"trellis-cosine": 8200, "ternary": 40, "int4": 40, "float16": 40}  # the first has partitions
+# The first two have partitions, and the second turned tiles.
+INDEXES = {"trellis-cosine": 8200, "int8": 8200, "ternary": 40, "int4": 40, "float16": 40}
 
 
 def main():

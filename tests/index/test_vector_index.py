@@ -132,6 +132,28 @@ def test_recall_holds_as_a_new_topic_arrives_and_old_rows_leave():
     assert index.nbytes < 1.5 * len(index) * (index.codec.code_size + 8)
 
 
+@pytest.mark.parametrize("spec", ["int8", "trellis:bytes=200"])
+def test_rows_past_a_short_head_are_read_whole(spec, tmp_path):
+    vectors = clustered(9000, 203)
+    index, codes = filled(spec, vectors)
+    index.save(tmp_path / "index")
+    for each in (index, VectorIndex.load(tmp_path / "index")):
+        assert each._state.main.rows.turned < 12
+        assert (each.codes(np.arange(9000)) == codes).all()
+        assert_best(each, vectors[:3], codes, np.arange(9000), 10, exact=True)
+
+
+def test_centroids_are_read_in_part_unless_a_topic_needs_the_rest():
+    falling = np.geomspace(1, 0.01, 128, dtype=np.float32)
+    vectors, others = clustered(12_000, 128) * falling, clustered(400, 128, topics=4, world=1) * falling[::-1]
+    index, _ = filled("int8:scale=minmax", vectors)
+    index.optimize()
+    assert index._state.lists.leading <= 96
+    index.add(12_000 + np.arange(1200), index.codec.encode(np.vstack([vectors[:900], others[:300]])))
+    assert shortcut_recall(index, others[300:]) >= 0.975
+    assert index._state.lists.leading > 96
+
+
 def test_a_recall_of_one_takes_no_shortcuts():
     index, codes = filled("int4", clustered(9000, 32), recall=1)
     assert_best(index, clustered(300, 32, seed=1), codes, np.arange(9000), 10)

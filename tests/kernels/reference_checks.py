@@ -40,7 +40,7 @@ def check_byte_products():
     entries = np.random.default_rng(0).choice([1, 64, 127], (TILE, 24)).astype(np.int8)
     rows = np.random.default_rng(1).choice([-127, 127, 127, 5], (5, 24)).astype(np.float32)
     centroids = lists.Lists(
-        np.arange(TILE + 1), as_tiles(entries), np.zeros((5, TILE), np.float32), np.zeros(25, np.float32)
+        np.arange(TILE + 1), as_tiles(entries), np.zeros((5, TILE), np.float32), np.zeros(25, np.float32), 24
     )
     words, sums, promises = lists.list_scratch(5, centroids)
     lists.list_promises(rows, np.zeros(5, np.float32), centroids, words, sums, promises, np.empty((5, 2), np.float32))
@@ -117,7 +117,7 @@ def check_halves():
 
 def check_scan():
     """Sizes that end inside a block and a span, with and without partitions."""
-    for spec, dim, rows in (("binary", 9, 17), ("ternary", 83, 300), ("int8", 21, 1000), ("trellis", 70, 8200)):
+    for spec, dim, rows in (("binary", 9, 17), ("ternary", 83, 300), ("int8", 21, 1000), ("trellis:bits=7", 70, 8200)):
         vectors, queries = noise(rows, dim) + 2 * noise(50, dim, 2)[np.arange(rows) % 50], noise(5, dim, 1)
         codec = vecpress.codec(spec, dim, "dot").fit(vectors)
         index, codes = VectorIndex(codec), codec.encode(vectors)

@@ -60,10 +60,12 @@ def from_parts(header: Header, arrays: Arrays, codec: Codec) -> State:
     margin, ratio, share = (float(fields[name]) for name in ("margin", "ratio", "share"))
     if not (0 <= margin <= 100 and 0 <= ratio <= 1 and 0 <= share <= 1):
         raise ValueError("its shortcuts are impossible")
+    head = checked_int("columns", fields["columns"], 1, columns)
+    main.turn(head, stored=True)
     return replace(
         state,
         lists=centroids.lists(starts),
-        shortcuts=Shortcuts(checked_int("columns", fields["columns"], 1, columns), margin, ratio, share),
+        shortcuts=Shortcuts(head, margin, ratio, share),
         trained_rows=int(fields["trained_rows"]),
         added_rows=int(fields["added_rows"]),
     )

@@ -22,7 +22,7 @@ SAMPLE_PER_LIST = 40
 CENTRE_ROWS = 4096
 MEMORY_SHARE = 0.068  # of the codes and ids, for the centroids
 SPREADS = 2.5  # a list promises its mean score and this many standard deviations
-UNREAD_SHARE = 0.07  # of the energy of any list's rows may lie in coordinates of its centroid that queries skip
+UNREAD_SHARE = 0.03  # of the energy of any list's rows may lie in coordinates of its centroid that queries skip
 
 Points = tuple[Floats, Floats]  # the scaled coordinates [n, width] and the offsets [n] of some rows
 Reader = Callable[[Ints], Points]

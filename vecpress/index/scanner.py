@@ -7,7 +7,8 @@ import numpy as np
 
 from vecpress.arrays import Floats, Ints
 from vecpress.codecs.form import QueryTerms
-from vecpress.index.segment import Bits, Segment
+from vecpress.index.segment import Segment
+from vecpress.kernels.blocks import Bits
 from vecpress.kernels.jit import entry_point
 from vecpress.kernels.lists import Lists
 from vecpress.kernels.plan import BATCH, Plan, Scratch, new_scratch

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints, Mask
-from vecpress.kernels.blocks import BLOCK, SPAN, TILE_BYTES, Order, Rows, read_rows, write_rows
+from vecpress.kernels.blocks import BLOCK, SPAN, TILE_BYTES, Bits, Order, Rows, read_rows, turn_tiles, write_rows
 from vecpress.kernels.matrix import aligned_zeros
 
-Bits = NDArray[np.uint16]  # [blocks], a bit for each slot
 SORT_COST = 100  # of a row, in comparisons
 CHUNK_BYTES = 1 << 20
 
@@ -30,7 +29,7 @@ class Segment:
     def __init__(self, columns: int, order: Order | None, count: int, arrays: dict[str, NDArray[Any]]) -> None:
         self.columns, self.order, self.count, self.arrays = columns, order, count, arrays
         self.ids, self.alive = arrays["ids"], arrays["alive"]
-        self.rows = Rows(arrays["data"], arrays["terms"], self.ids.view(np.uint32), self.alive)
+        self.rows = Rows(arrays["data"], arrays["terms"], self.ids.view(np.uint32), self.alive, columns)
         self.live = int(np.bitwise_count(self.alive).sum())
         self._by_id = np.empty(0, np.int64)  # the first slots, sorted by id
         self._compared = 0
@@ -80,6 +79,13 @@ class Segment:
         self.count += count
         self.live += count
 
+    def turn(self, head: int, stored: bool = False) -> None:
+        """Turn the tiles past a `head` of so many columns, unless they are `stored` so. No write can follow."""
+        self.rows = self.rows._replace(turned=-(-head // SPAN))
+        if not stored:
+            span = len(self.alive) * TILE_BYTES
+            turn_tiles(self.rows.data[self.rows.turned * span : self.columns // SPAN * span])
+
     def copy(self, slots: Ints, capacity: int = 0, wide_ids: bool = False) -> "Segment":
         """A new segment of the rows in `slots`, with room for at least `capacity`."""
         copy = Segment.empty(self.columns, self.order, max(capacity, len(slots)), wide_ids or self.wide_ids)
@@ -98,7 +104,7 @@ class Segment:
             whole_run = len(slots) > 1 and slots[-1] - slots[0] == len(slots) - 1 and (np.diff(slots) == 1).all()
             return self._plain()[slice(slots[0], slots[-1] + 1) if whole_run else slots]
         rows = np.empty((len(slots), self.columns), np.uint8)
-        read_rows(self.rows.data, len(self.alive), self.order, slots, np.empty(self.columns + SPAN, np.uint8), rows)
+        read_rows(*self.rows, self.order, slots, np.empty(self.columns + SPAN, np.uint8), rows)
         return rows
 
     def live_slots(self, chosen: Bits | None = None) -> Ints:

@@ -6,7 +6,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from vecpress.arrays import Ints
-from vecpress.index.segment import Bits, Segment, packed
+from vecpress.index.segment import Segment, packed
+from vecpress.kernels.blocks import Bits
 
 SPARSE = 32  # rows as few as one in so many are copied together, since they would leave most of each block unused
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +23,11 @@ TOP = 10
 LIST_LOSS, HEAD_LOSS = 0.55, 0.2
 THINNING = 8  # a second trial, among one row in so many, stands for filters and for a large k
 MAX_RATIO = 0.9
-SPARE_ROWS = 600  # take about as long to scan as ten to rescore
-MARGINS = (1.2, 1.9, 2.3, 2.8, 3.5)
+SPARE_ROWS = 12  # over the allowed loss: by default a thousand rows, which take a few microseconds
+WIDER_MARGINS = (0.0, 0.4, 0.9, 1.6)  # than the least
 FULL_MARGIN = 5.0
-# Rescoring a row costs as much as scanning this many rows of the same columns, mostly in cache misses.
-RESCORE_COST = 45
+# Rescoring a row costs as much as scanning this many rows of the same columns.
+RESCORE_COST = 30
 
 
 class Shortcuts(NamedTuple):
@@ -87,8 +88,10 @@ def tune(trial: Trial, lists: Lists, planes: int, codec: Codec, recall: float, f
         return float((trial.search(shortcuts)[0] >= truths[0][0][:, -1:]).mean())
 
     needed = found(whole_rows._replace(margin=3.0)) - head_loss
-    columns = former.columns if former else _choose_head(trial, whole_rows)
-    margins = [margin for margin in MARGINS if not former or margin >= former.margin]
+    # Queries unlike the rows need this margin, though the trial may not: the head's error seldom exceeds it.
+    least = former.margin if former else NormalDist().inv_cdf(max(1 - 1.5 * (1 - recall), 0.6))
+    columns = former.columns if former else _choose_head(trial, whole_rows._replace(margin=least))
+    margins = [min(least + more, FULL_MARGIN) for more in WIDER_MARGINS]
     candidates = (whole_rows._replace(columns=columns, margin=margin) for margin in margins)
     return next((shortcuts for shortcuts in candidates if found(shortcuts) >= needed), whole_rows)
 
@@ -97,7 +100,7 @@ def _choose_head(trial: Trial, whole_rows: Shortcuts) -> int:
     planes, costs = whole_rows.columns, {}
     sizes = {min(SPAN * round(1.3**power), planes) for power in range(int(math.log(planes + 1, 1.3)))}
     for columns in sorted(sizes | {planes}, reverse=True):
-        costs[columns] = trial.work(whole_rows._replace(columns=columns, margin=MARGINS[0]))
+        costs[columns] = trial.work(whole_rows._replace(columns=columns))
         if costs[columns] > 1.3 * min(costs.values()):
             break
     return min(costs, key=costs.__getitem__)
@@ -123,7 +126,7 @@ def _choose_ratio(
         return float((((promises[:, : len(sizes)] >= ratio * kths[0]) | (kths[0] == 0)) @ sizes).mean())
 
     # The loss is an average, which a small topic can exceed. Where more care costs little, it is taken.
-    allowed = 1.1 * scanned(ratio) + SPARE_ROWS
+    allowed = 1.1 * scanned(ratio) + SPARE_ROWS / loss
     ratio = min(
         next((ratio * factor for factor in (0.7, 0.8, 0.9) if scanned(ratio * factor) <= allowed), ratio), highest
     )

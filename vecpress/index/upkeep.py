@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vecpress.arrays import MIN_LENGTH, Ints, sample_rows
 from vecpress.codecs.form import LinearForm
 from vecpress.index.partitions import Centroids, Points, list_count, partition
 from vecpress.index.segment import Segment
 from vecpress.index.state import State
-from vecpress.index.tuning import TRIAL_QUERIES, Trial, tune
+from vecpress.index.tuning import TRIAL_QUERIES, Shortcuts, Trial, tune
 
 MIN_PARTITIONED = 8192  # fewer rows are scanned in full, in about the time that a call takes
 # The tail and the removed rows may reach these shares of the main segment, so a row is moved a bounded number of times.
@@ -40,17 +41,25 @@ def organised(state: State, recall: float) -> State:
     merged.copy_from(main, slots[0], targets[: main.live])
     merged.copy_from(tail, slots[1], targets[main.live :])
     merged.publish(rows)
-    if form is None or result.lists is None or result.heads is None:
-        return result
     former = state.shortcuts if result.added_rows else None
-    tried = targets[main.live :] if former else targets
-    if len(tried) < TRIAL_QUERIES:
-        return replace(result, shortcuts=former)
-    trial_slots = sample_rows(tried, min(TRIAL_QUERIES, len(tried) // 4)).astype(np.int64)
-    queries = state.codec.decode(form.from_planes(merged.read(trial_slots)))
+    shortcuts = _tuned(result, targets[main.live :] if former else targets, recall, former)
+    if shortcuts:
+        merged.turn(shortcuts.columns)
+    return replace(result, shortcuts=shortcuts)
+
+
+def _tuned(state: State, slots: NDArray[np.uint32], recall: float, former: Shortcuts | None) -> Shortcuts | None:
+    """The shortcuts for a partitioned state, tried on some of the rows in `slots`."""
+    codec, form = state.codec, state.codec.linear_form
+    if form is None or state.lists is None or state.heads is None:
+        return None
+    if len(slots) < TRIAL_QUERIES:
+        return former
+    tried = sample_rows(slots, min(TRIAL_QUERIES, len(slots) // 4)).astype(np.int64)
+    queries = codec.decode(form.from_planes(state.main.read(tried)))
     queries[np.vecdot(queries, queries) < MIN_LENGTH, 0] = 1
-    trial = Trial(merged, trial_slots, form.query_terms(queries), result.make_scanner)
-    return replace(result, shortcuts=tune(trial, result.lists, result.heads.planes, state.codec, recall, former))
+    trial = Trial(state.main, tried, form.query_terms(queries), state.make_scanner)
+    return tune(trial, state.lists, state.heads.planes, codec, recall, former)
 
 
 def _with_lists(state: State, form: LinearForm, slots: list[Ints], result: State) -> tuple[State, Ints]:

@@ -2,6 +2,9 @@
 
 Columns are sorted by importance and cut into spans of sixteen. Each span has its own stretch of memory, so reading
 the first few spans of many rows reads nothing else. The last span may be narrower; nothing is padded.
+
+A block's part of a span is a tile. Whole tiles past the head may be *turned*, to hold row after row: they are read a
+row at a time, which then takes one cache line instead of four.
 """
 
 from typing import NamedTuple
@@ -11,7 +14,7 @@ from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints
 from vecpress.kernels.jit import inlined, kernel
-from vecpress.kernels.simd import Lanes, keep_loops_rolled, load, lower, prefetch, splat, store, upper
+from vecpress.kernels.simd import Lanes, keep_loops_rolled, load, lower, prefetch, splat, store, transposed, upper
 from vecpress.kernels.targets import lookup
 
 BLOCK = 16  # rows
@@ -20,6 +23,7 @@ LINE = 64
 TILE_BYTES = BLOCK * SPAN
 DIAGONAL = np.eye(SPAN, dtype=np.uint8) * np.uint8(255)
 
+Bits = NDArray[np.uint16]  # [blocks], a bit for each slot
 Order = NDArray[np.uint32]  # [columns], the plane that each column holds
 
 
@@ -29,7 +33,8 @@ class Rows(NamedTuple):
     data: Bytes  # flat, and TILE_BYTES longer than the rows need: the scan reads a whole tile from a narrow span too
     terms: Floats  # [blocks, 2, BLOCK], scales and offsets
     id_words: NDArray[np.uint32]  # one word for each slot, or two if any id needs them
-    alive: NDArray[np.uint16]  # [blocks], a bit for each row
+    alive: Bits
+    turned: int  # the first span whose tiles are turned
 
 
 @inlined
@@ -54,27 +59,64 @@ def _from_tile(data: Bytes, at: int, lane: Lanes) -> Lanes:
 
 
 @inlined
-def prefetch_row(data: Bytes, blocks: int, columns: int, slot: int) -> None:
-    keep_loops_rolled()
-    for span in range(-(-columns // SPAN)):
-        prefetch_tile(data, tile_at(span, slot >> 4, blocks, columns))
+def _is_turned(rows: Rows, columns: int, span: int) -> bool:
+    return (rows.turned <= span) & (span < columns >> 4)
 
 
 @inlined
-def read_row(data: Bytes, blocks: int, columns: int, slot: int, row: Bytes) -> None:
+def load_tile(rows: Rows, columns: int, span: int, block: int) -> Lanes:
+    """A tile [TILE_BYTES], column after column."""
+    tile = load(rows.data, tile_at(span, block, len(rows.alive), columns), TILE_BYTES)
+    return transposed(tile) if _is_turned(rows, columns, span) else tile
+
+
+@inlined
+def prefetch_row(rows: Rows, columns: int, slot: int) -> None:
+    keep_loops_rolled()
+    for span in range(-(-columns // SPAN)):
+        at = tile_at(span, slot >> 4, len(rows.alive), columns)
+        if _is_turned(rows, columns, span):
+            prefetch(rows.data, at + (slot & 15) * SPAN)
+        else:
+            prefetch_tile(rows.data, at)
+
+
+@inlined
+def read_row(rows: Rows, columns: int, slot: int, row: Bytes) -> None:
     """Copy a row's columns into `row`, which has room for whole spans."""
     keep_loops_rolled()
     lane = splat(np.uint8(slot & 15), LINE)
     for span in range(-(-columns // SPAN)):
-        store(row, span * SPAN, _from_tile(data, tile_at(span, slot >> 4, blocks, columns), lane))
+        at = tile_at(span, slot >> 4, len(rows.alive), columns)
+        if _is_turned(rows, columns, span):
+            store(row, span * SPAN, load(rows.data, at + (slot & 15) * SPAN, SPAN))
+        else:
+            store(row, span * SPAN, _from_tile(rows.data, at, lane))
 
 
 @kernel
-def read_rows(data: Bytes, blocks: int, order: Order, slots: Ints, row: Bytes, planes: Bytes) -> None:
+def read_rows(
+    data: Bytes,
+    terms: Floats,
+    id_words: Order,
+    alive: Bits,
+    turned: int,
+    order: Order,
+    slots: Ints,
+    row: Bytes,
+    planes: Bytes,
+) -> None:
+    rows = Rows(data, terms, id_words, alive, turned)  # Numba is slow to dispatch on tuples
     for index in range(len(slots)):
-        read_row(data, blocks, len(order), slots[index], row)
+        read_row(rows, len(order), slots[index], row)
         for column in range(len(order)):
             planes[index, order[column]] = row[column]
+
+
+@kernel
+def turn_tiles(tiles: Bytes) -> None:
+    for at in range(0, len(tiles), TILE_BYTES):
+        store(tiles, at, transposed(load(tiles, at, TILE_BYTES)))
 
 
 @kernel

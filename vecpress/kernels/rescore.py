@@ -32,7 +32,7 @@ def _rescore(rows: Rows, plan: Plan, scratch: Scratch, query: int, place: int, s
     """Offer a row in the queue to the heap with its exact score, and move the query's floor."""
     slot, numbers = scratch.queue[place], scratch.numbers[query]
     scale = rows.terms[slot >> 4, 0, slot & 15]
-    read_row(rows.data, len(rows.alive), plan.columns, slot, scratch.planes)
+    read_row(rows, plan.columns, slot, scratch.planes)
     score = total(product(scratch.planes, scratch.weights[query], plan.decoder)) * scale
     score += numbers[PULL] * rows.terms[slot >> 4, 1, slot & 15]
     scratch.counts[query, RESCORED] += 1
@@ -88,7 +88,7 @@ def _rescore_held(
             if more:
                 slot = block * BLOCK + take_best(scratch.bounds[query], peaks, best) % BLOCK
                 scratch.queue[queued % QUEUE], scratch.floats[queued % QUEUE] = slot, bound
-                prefetch_row(rows.data, len(rows.alive), plan.columns, slot)
+                prefetch_row(rows, plan.columns, slot)
                 prefetch(rows.id_words, slot)
                 queued += 1
         else:

@@ -10,11 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats
-from vecpress.kernels.blocks import LINE, SPAN, TILE_BYTES
+from vecpress.kernels.blocks import BLOCK, LINE, SPAN, TILE_BYTES
 from vecpress.kernels.jit import inlined, step
 from vecpress.kernels.planes import BINARY_DIGITS, GROUP, TERNARY_DIGITS
-from vecpress.kernels.simd import Lanes, convert, largest, load, lower, multiply_add, splat, store, total, upper
-from vecpress.kernels.targets import lookup
+from vecpress.kernels.simd import (
+    Lanes,
+    convert,
+    largest,
+    load,
+    lower,
+    multiply_add,
+    splat,
+    store,
+    total,
+    transposed,
+    upper,
+)
+from vecpress.kernels.targets import dot, lookup
 
 # For each table of a byte [tables, 4 digits, 16 entries], what each digit is at each entry. Binary tables start at
 # digits 0 and 4 of a group, and ternary ones at 0, 2 and 4.
@@ -84,21 +96,23 @@ def make_tables(weights: Floats, head: Head, margin: float, exact: Floats, table
 
 
 @inlined
-def sum_tile(data: Bytes, at: int, tables: Bytes, span: int) -> Lanes:
-    """The sums [BLOCK] of the table entries for the tile at `at`."""
-    sums, table = splat(np.uint8(0), LINE), span * tables.shape[1]
+def _sum_line(planes: Lanes, tables: Bytes, at: int) -> Lanes:
     if tables.shape[1] == 2 * TILE_BYTES:
-        for line in range(0, TILE_BYTES, LINE):
-            planes = load(data, at + line, LINE)
-            low = lookup(load(tables, table + line, LINE), planes & 15)
-            sums += low + lookup(load(tables, table + TILE_BYTES + line, LINE), planes >> 4)
-    else:
-        for line in range(0, TILE_BYTES, LINE):
-            planes = load(data, at + line, LINE)
-            ninths = planes // 9
-            last = ninths // 9
-            sums += lookup(load(tables, table + line, LINE), planes - ninths * 9)
-            sums += lookup(load(tables, table + TILE_BYTES + line, LINE), ninths - last * 9)
-            sums += lookup(load(tables, table + 2 * TILE_BYTES + line, LINE), last)
-    wide = convert(lower(sums), np.uint16) + convert(upper(sums), np.uint16)
-    return convert(convert(lower(wide) + upper(wide), np.int32), np.float32)
+        low = lookup(load(tables, at, LINE), planes & 15)
+        return low + lookup(load(tables, at + TILE_BYTES, LINE), planes >> 4)
+    ninths = planes // 9
+    last = ninths // 9
+    sums = lookup(load(tables, at, LINE), planes - ninths * 9)
+    sums += lookup(load(tables, at + TILE_BYTES, LINE), ninths - last * 9)
+    return sums + lookup(load(tables, at + 2 * TILE_BYTES, LINE), last)
+
+
+@inlined
+def sum_tile(tile: Lanes, tables: Bytes, span: int) -> Lanes:
+    """The sums [BLOCK] of the table entries for a tile."""
+    at, front, back = span * tables.shape[1], lower(tile), upper(tile)
+    sums = _sum_line(lower(front), tables, at) + _sum_line(upper(front), tables, at + LINE)
+    sums += _sum_line(lower(back), tables, at + 2 * LINE) + _sum_line(upper(back), tables, at + 3 * LINE)
+    # `dot` adds each row's four bytes, but takes them as signed.
+    signed = transposed(sums + 128)
+    return convert(dot(splat(np.int32(4 * 128), BLOCK), splat(np.int8(1), LINE), signed), np.float32)

@@ -5,10 +5,9 @@ order, each by all queries of a batch that still want it, while it is in the cac
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints
-from vecpress.kernels.blocks import BLOCK, Rows, prefetch_tile, tile_at
+from vecpress.kernels.blocks import BLOCK, Bits, Rows, load_tile, prefetch_tile, tile_at
 from vecpress.kernels.jit import inlined, kernel, step
 from vecpress.kernels.lists import centroid_products, to_promise
 from vecpress.kernels.plan import (
@@ -39,7 +38,6 @@ from vecpress.kernels.top import LANES, NOTHING, best_index, open_heap, sort_hea
 RUN_BYTES = 1 << 14  # without lists, a batch takes turns on this much of the head, in the first-level cache
 FIRST_BLOCKS = 24  # a query rescores after so many, to get a floor
 TILES_AHEAD = 24  # are fetched during the scan
-Bits = NDArray[np.uint16]
 
 
 @inlined
@@ -50,7 +48,7 @@ def _bounds(rows: Rows, columns: int, tables: Bytes, scales: Floats, pull: float
     for span in range(spans):
         if upcoming != block:
             prefetch_tile(rows.data, tile_at(span, upcoming, blocks, columns))
-        tile = sum_tile(rows.data, tile_at(span, block, blocks, columns), tables, span)
+        tile = sum_tile(load_tile(rows, columns, span, block), tables, span)
         sums = multiply_add(tile, scales[np.uint64(span)], sums)
     prefetch(rows.terms, upcoming * 2 * BLOCK)
     prefetch(rows.terms, upcoming * 2 * BLOCK + BLOCK)

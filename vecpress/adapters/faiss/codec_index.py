@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # FAISS itself is imported only for selectors and export
 
 METRIC_INNER_PRODUCT, METRIC_L2 = 0, 1
 FARTHEST = np.finfo(np.float32).max  # FAISS's distance beside the label -1
+LEAST = np.array(-FARTHEST)
 KEPT_SELECTIONS = 16
 
 
@@ -110,7 +111,7 @@ class CodecIndex:
         if self.codec.metric == "l2":
             distances = np.minimum(np.maximum(-scores, 0), FARTHEST, out=D)
         else:
-            distances = np.maximum(scores, -FARTHEST, out=D)
+            distances = np.maximum(scores, LEAST, out=scores if D is None else D)
         if I is None:
             return distances, self._labels.of(ids)
         I[:] = self._labels.of(ids)
