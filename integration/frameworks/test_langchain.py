@@ -56,10 +56,8 @@ def test_a_codec_that_needs_a_sample_says_so():
 
 @pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
 @pytest.mark.parametrize(("codec", "error"), [("float16", 0.001), ("trellis", 0.03), ("binary", 0.2), ("clark", 0.45)])
-def test_relevance_is_the_cosine_under_every_codec_and_metric(codec, error, metric, request):
+def test_relevance_is_the_cosine_under_every_codec_and_metric(codec, error, metric):
     """Each codec is allowed about four standard deviations of its error; Clark Hash's is 1 / sqrt(96)."""
-    if (codec, metric) == ("binary", "l2"):
-        request.applymarker(pytest.mark.xfail(reason="the distance to decoded signs shrinks the cosine", strict=True))
     store = filled(300, codec=codec, metric=metric)
     for question in (TEXTS[0], "opposite"):
         scored = store.similarity_search_with_relevance_scores(question, 300)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, get_args
 
 import numpy as np
 import xxhash
@@ -40,6 +40,14 @@ def chunk_rows(dim: int) -> int:
     return max(64, CHUNK_VALUES // dim // 16 * 16)
 
 
+class Shrinkage(NamedTuple):
+    """How dot and l2 scores, being those of the decoded vectors, fall short of the true ones on typical data."""
+
+    centre: Floats  # [dim], which codes are counted from
+    agreement: float  # the share that scores keep of the product of two vectors, both counted from the centre
+    distance: float  # the share that they keep of the squared distance between unrelated vectors
+
+
 class Codec(ABC):
     """Turns float vectors into codes of `code_size` bytes, and scores float queries against them. Immutable.
 
@@ -52,6 +60,7 @@ class Codec(ABC):
     defaults: ClassVar[Options] = {}  # left out of `options`, so that one codec has one spec
     min_length: ClassVar[float] = 0  # of a vector that it can encode
     code_size: int
+    shrinkage: Shrinkage | None = None  # None if scores need no correction
 
     def __init__(
         self, dim: int, metric: Metric = "cosine", options: Options | None = None, state: State | None = None

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from vecpress.arrays import Bytes, Floats, as_vectors, sample_rows, unit_rows
 from vecpress.blobs import checked_array
-from vecpress.codecs.base import Codec, Options
+from vecpress.codecs.base import Codec, Options, Shrinkage
 from vecpress.codecs.calibration import GAUSSIAN_STEPS, best_range, published_range
 from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms, anchored_terms
 from vecpress.codecs.specs import one_of
@@ -23,6 +23,7 @@ from vecpress.kernels.planes import GROUP, TERNARY_DIGITS, Grid, Packing
 from vecpress.kernels.rows import Anchor
 
 MIN_OVERLOAD = 0.5
+MIN_AGREEMENT = 0.1
 MOMENTUM = 0.1  # the least weight of a new batch in the rolling statistics
 
 
@@ -57,6 +58,13 @@ class ScalarCodec(Codec):
             raise ValueError("its steps and gain must be positive")
         if "overload" in self.state:
             self._overload = max(float(checked_array(self.state, "overload", np.float64, 1)[0]), MIN_OVERLOAD)
+        if "kept" in self.state:
+            self._set_shrinkage(*checked_array(self.state, "kept", np.float64, 2).tolist())
+
+    def _set_shrinkage(self, product: float, energy: float) -> None:
+        """Counted from the origin, a decoded row's product with the row and with itself, over the row's energy."""
+        agreement, distance = (energy, energy) if self.quantizes_queries else (product, (1 + energy) / 2)
+        self.shrinkage = Shrinkage(self.origin, max(agreement, MIN_AGREEMENT), distance)
 
     @property
     def is_ready(self) -> bool:
@@ -106,6 +114,9 @@ class ScalarCodec(Codec):
         if self.scale == "auto":
             pulls = draft._pull_from_mean(draft._coordinates(codes))
             state["overload"] = np.array([max(1.5 * pulls.max(), 4.5 * pulls.std(), 8 / len(rows))], np.float64)
+        if self.metric != "cosine":
+            true, coded = (np.ravel(each - draft.origin).astype(np.float64) for each in (rows, draft.decode(codes)))
+            state["kept"] = np.array([true @ coded, coded @ coded]) / max(float(true @ true), 1e-60)
         agreement = np.vecdot(rows, unit_rows(draft.decode(codes))).mean() if self.metric == "cosine" else 1
         return self._with_state(gain=np.array([1 / max(agreement, 0.5)], np.float64), **state)
 
@@ -221,6 +232,8 @@ class Binary(ScalarCodec):
             self.gain = math.sqrt(math.pi / self.dim) * math.exp(halves)
             size = np.float32((self.gain if self.metric == "dot" else 1) / math.sqrt(self.dim))
             self.low, self.step = np.full(self.dim, -size), np.full(self.dim, 2 * size)
+            if self.metric == "l2":
+                self._set_shrinkage(1 / self.gain, 1.0)
 
     @property
     def is_ready(self) -> bool:

@@ -11,7 +11,7 @@ from vecpress.arrays import MAX_LENGTH, MIN_LENGTH, Bytes, Floats, unit_rows
 from vecpress.blobs import checked_array
 from vecpress.codecs import specs
 from vecpress.codecs.allocation import allocate, blended, kept_share, principal_axes
-from vecpress.codecs.base import Codec, Options
+from vecpress.codecs.base import Codec, Options, Shrinkage
 from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms, anchored_terms
 from vecpress.codecs.side import Doubles, Field
 from vecpress.codecs.trellis_tables import BENDS, DISTORTIONS, POLYNOMIALS, STEPS
@@ -58,6 +58,8 @@ class Trellis(Codec):
         self._lean: Field | None = None
         usual_length = self._read_state() if self.state else self._without_state()
         self._length = None if self.metric == "cosine" else Field(self._budget, 2, LOG_LENGTHS, *usual_length)
+        if self.metric == "l2":
+            self.shrinkage = Shrinkage(self._mean, 1 / self._gain, 1.0)
 
     def _without_state(self) -> tuple[float, float]:
         alike = np.ones(padded(self.dim))

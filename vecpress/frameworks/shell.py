@@ -1,16 +1,18 @@
 """What the three frameworks' classes share: opening a store, text ids, JSON metadata and comparable scores."""
 
-import math
 import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 import vecpress
+from vecpress.codecs import Codec
 from vecpress.errors import InputError
-from vecpress.records import Hit, Id
+from vecpress.records import Hit, Id, packed_floats
 from vecpress.store import Store
 
 T = TypeVar("T")
@@ -57,12 +59,22 @@ def as_json(metadata: Any) -> Any:
 
 def cosines(store: Store, query: Sequence[float], hits: Sequence[Hit], least: float = -1.0) -> list[float]:
     """The hits' scores as cosines from `least` to 1, taking each vector under dot and l2 to be as long as the query."""
-    scores, metric = [hit.score for hit in hits], store.metric
-    if metric != "cosine":
-        squared_length = math.hypot(*query) ** 2 or 1.0
-        scores = [s / squared_length if metric == "dot" else 1 + s / (2 * squared_length) for s in scores]
+    scores, codec = [hit.score for hit in hits], store.refine or store.codec
+    if codec and codec.metric != "cosine":
+        scale, shift = _cosine_line(codec, np.asarray(packed_floats(query), np.float64))
+        scores = [scale * score + shift for score in scores]
     return [least if score < least else 1.0 if score > 1 else score for score in scores]
 
 
 def relevances(store: Store, query: Sequence[float], hits: Sequence[Hit]) -> list[float]:
     return cosines(store, query, hits, 0.0)
+
+
+def _cosine_line(codec: Codec, query: NDArray[np.float64]) -> tuple[float, float]:
+    """The scale and shift from a dot or l2 score to a cosine. They also undo what a coarse codec's levels lose."""
+    centre, agreement, distance = codec.shrinkage or (np.zeros(codec.dim), 1.0, 1.0)
+    squared_length = float(query @ query) or 1.0
+    if codec.metric == "dot":
+        return 1 / (agreement * squared_length), float(query @ centre) * (1 - 1 / agreement) / squared_length
+    spread = float((query - centre) @ (query - centre))
+    return 1 / (2 * agreement * squared_length), 1 + spread * (distance / agreement - 1) / squared_length
