@@ -143,6 +143,8 @@ class Codec(ABC):
     def decode(self, codes: ArrayLike) -> Floats:
         """The vectors [n, dim] that `codes` [n, code_size] stand for. Under cosine their length means nothing."""
         checked = self.checked_codes(codes)
+        if len(checked) == 1:
+            return np.array(self._decode(checked), np.float32)
         vectors = np.empty((len(checked), self.dim), np.float32)
 
         def decode_chunk(start: int, stop: int) -> None:

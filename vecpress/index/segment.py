@@ -129,6 +129,14 @@ class Segment:
             slots = np.concatenate([by_id[(ends - counts.cumsum()).repeat(counts) + np.arange(counts.sum())], slots])
         return np.asarray(slots[self.alive[slots >> 4] >> (slots & 15) & 1 == 1])
 
+    def find_one(self, id: int) -> int | None:
+        """A live slot with this id, if the sorted rows show one at first glance. Otherwise ask `find`."""
+        by_id = self._by_id
+        if not len(by_id) or (id >> 32 and not self.wide_ids):
+            return None
+        slot = by_id.item(self.ids[: len(by_id)].searchsorted(self.ids.dtype.type(id), "right", by_id) - 1)
+        return slot if self.ids.item(slot) == id and self.alive.item(slot >> 4) >> (slot & 15) & 1 else None
+
     def relabel(self, change: Callable[[Ints], Ints]) -> None:
         self.ids[: self.count] = change(self.ids[: self.count].astype(np.int64))
         self._by_id = self._by_id[:0]

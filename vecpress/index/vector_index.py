@@ -94,7 +94,12 @@ class VectorIndex:
 
     def codes(self, ids: ArrayLike) -> Bytes:
         """The codes [n, code_size] of `ids` [n], in their order."""
-        wanted, places = np.unique(as_ids(ids), return_inverse=True)
+        wanted = as_ids(ids)
+        if len(wanted) == 1:
+            for segment in self._state.segments:
+                if (slot := segment.find_one(int(wanted[0]))) is not None:
+                    return self._codes_at(segment, np.array([slot]))
+        wanted, places = np.unique(wanted, return_inverse=True)
         codes, found = np.empty((len(wanted), self.codec.code_size), np.uint8), np.zeros(len(wanted), np.bool_)
         for segment in self._state.segments:
             if segment.count:
