@@ -111,14 +111,16 @@ def test_a_killed_writer_loses_nothing_and_half_applies_nothing(location, tmp_pa
     assert len(list((tmp_path / "store").glob("index-*"))) == 1
 
 
-@pytest.mark.parametrize("rows", [500, 5000], ids=["journal", "snapshot"])
-def test_a_full_disk_changes_nothing_and_passes(location, rows):
+@pytest.mark.parametrize(
+    ("rows", "room"), [(500, 50_000), (5000, 50_000), (1, 0), (1, 5000)], ids=["journal", "snapshot", "none", "little"]
+)
+def test_a_store_on_a_full_disk_opens_changes_nothing_and_recovers(location, rows, room):
     import resource
 
     def fill():
+        _, usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual))
         with vecpress.open(location) as store:
-            _, usual = resource.getrlimit(resource.RLIMIT_FSIZE)
-            resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, usual))
             with pytest.raises(StorageError):
                 write(store, range(rows), 1)
             assert steps_in(store) == dict.fromkeys(range(10), 0)
@@ -153,17 +155,26 @@ def test_a_read_only_folder_can_be_searched_and_refuses_writes(location):
         finish(start(reader))
 
 
-@pytest.mark.parametrize("vectors", [False, True])
-def test_a_reader_that_may_not_write_follows_a_writer(location, monkeypatch, vectors):
+READS = {
+    "get": lambda store: store.get([0])[0].metadata["step"],
+    "get without vectors": lambda store: store.get([0], vectors=False)[0].metadata["step"],
+    "search": lambda store: store.search(POOL[0])[0].metadata["step"],
+    "iterate": lambda store: next(iter(store)).metadata["step"],
+    "count": lambda store: store.count({"step": 1}),
+}
+
+
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_a_reader_that_may_not_write_follows_a_writer(location, monkeypatch, read):
     with vecpress.open(location, codec="float32", metric="l2") as store:
         write(store, [0], 0)
     monkeypatch.setattr(os, "access", lambda *_: False)
     with vecpress.open(location) as reader:
-        assert reader.get([0], vectors=vectors)[0].document == "step 0"
+        assert read(reader) == 0
         monkeypatch.undo()
         with vecpress.open(location) as writer:
             write(writer, [0], 1)
-            assert reader.get([0], vectors=vectors)[0].document == "step 1"
+            assert read(reader) == 1
 
 
 @pytest.mark.parametrize("in_memory", [False, True])

@@ -30,6 +30,7 @@ CREATE TABLE journal (entry INTEGER PRIMARY KEY, next_row INTEGER, records INTEG
 """
 # SQLite's result codes for a failure of the machine. Any other error means that the file is not what we wrote.
 _FAILURES = ("BUSY", "CANTOPEN", "FULL", "IOERR", "LOCKED", "NOMEM", "PERM", "PROTOCOL", "READONLY", "TOOBIG")
+_NO_ROOM_TO_SHARE = ("SQLITE_IOERR_SHMOPEN", "SQLITE_IOERR_SHMSIZE")
 
 
 class Database:
@@ -42,7 +43,8 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._version: object = None
         self._file: os.stat_result | None = None
-        self._frozen = self._closed = False
+        self._frozen_at: object = None  # the files' stamp, if they had to be opened as if they could not change
+        self._closed = False
         with _registry_lock:
             _databases.add(self)
 
@@ -61,7 +63,7 @@ class Database:
 
     @property
     def connection(self) -> sqlite3.Connection:
-        """Use it with the lock held. `changed` may replace it."""
+        """Use it with the lock held. `changed` and `transaction` may replace it."""
         return self._connection or self._connect()
 
     def exists(self) -> bool:
@@ -92,15 +94,8 @@ class Database:
         """Whether another connection may have written since the last call. Call it with the lock held."""
         if self.path is None:
             return False
-        if self._frozen:
-            if self._version == self._stamp():
-                return False
-            if self._connection and self._connection.in_transaction:
-                return False
-            self.disconnect()
-            self._connect()
-            self._version = self._stamp() if self._frozen else None
-            return True
+        if self._frozen_at:
+            self._thaw(write=False)
         before = self._version
         self._version = self.connection.execute("PRAGMA data_version").fetchone()
         return bool(self._version != before)
@@ -112,6 +107,8 @@ class Database:
             if connection.in_transaction:
                 yield connection
                 return
+            if self._frozen_at:
+                connection = self._thaw(write=write)
             if write:
                 self._check_in_place()
             try:
@@ -152,12 +149,21 @@ class Database:
             self._connection.executescript(SCHEMA)
             return self._connection
         self._check_in_place()
-        has_log = self._stamp()[1]
+        has_log = self._log_size() is not None
         if self.path.stat().st_size % PAGE_BYTES and not has_log:  # SQLite itself notices only whole pages missing
             raise FormatError(f"{self.path} is damaged or truncated")
-        # SQLite can share a file only if it may write beside it. Otherwise we watch for changes ourselves.
-        self._frozen = not os.access(self.path.parent, os.W_OK) and not has_log
-        uri = f"{self.path.as_uri()}?{'immutable=1' if self._frozen else 'mode=rw'}"
+        # SQLite can share a file only if it may write beside it, and finds room. Otherwise we watch for changes.
+        try:
+            return self._open(frozen=not os.access(self.path.parent, os.W_OK) and not has_log)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname not in _NO_ROOM_TO_SHARE or self._log_size():
+                raise
+            return self._open(frozen=True)
+
+    def _open(self, *, frozen: bool) -> sqlite3.Connection:
+        assert self.path
+        stamp = self._stamp() if frozen else None
+        uri = f"{self.path.as_uri()}?{'immutable=1' if frozen else 'mode=rw'}"
         connection = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         try:
             kind, version = _pragma(connection, "application_id"), _pragma(connection, "user_version")
@@ -175,12 +181,27 @@ class Database:
         except BaseException:
             connection.close()
             raise
-        self._connection = connection
+        self._connection, self._frozen_at = connection, stamp
         return connection
 
-    def _stamp(self) -> tuple[int, bool]:
+    def _thaw(self, *, write: bool) -> sqlite3.Connection:
+        """Open frozen files again if they have changed, or in the hope that they can be written now."""
+        if not self.connection.in_transaction and (write or self._frozen_at != self._stamp()):
+            self.disconnect()
+        connection = self.connection
+        if write and self._frozen_at:
+            raise StorageError(f"{self._location} is read-only, or its disk is full. This call wrote nothing")
+        return connection
+
+    def _stamp(self) -> tuple[int, int | None]:
         assert self.path
-        return self.path.stat().st_mtime_ns, Path(f"{self.path}-wal").exists()
+        return self.path.stat().st_mtime_ns, self._log_size()
+
+    def _log_size(self) -> int | None:
+        try:
+            return Path(f"{self.path}-wal").stat().st_size
+        except FileNotFoundError:
+            return None
 
     def _check_in_place(self) -> None:
         """A write to a deleted file would be acknowledged and lost, and could spoil a new store in its place."""

@@ -55,10 +55,10 @@ class View:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """The same, for the methods below that take a connection. If it fails, the view is read anew."""
-        with self.database as connection:
-            outermost, changes = not connection.in_transaction, self.changes
+        with self.database:
+            outermost, changes = not self.database.connection.in_transaction, self.changes
             try:
-                with self.database.transaction(write=True):
+                with self.database.transaction(write=True) as connection:
                     self._catch_up(connection)
                     snapshot = self.journal.snapshot
                     yield connection
