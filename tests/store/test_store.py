@@ -26,6 +26,13 @@ def test_every_codec_works_at_odd_dimensions(spec):
         assert [hit.score for hit in hits] == pytest.approx([1, -1], abs=0.5 if rough else 0.15)
 
 
+def test_a_sample_too_wide_to_fit_on_leaves_the_default_unfitted():
+    vectors = np.random.default_rng(0).standard_normal((20, 12_288))
+    store = vecpress.open(sample=vectors)
+    store.upsert(range(20), vectors)
+    assert (store.codec.spec, store.search(vectors[3])[0].id, store.info()["advice"]) == ("trellis:bits=8", 3, None)
+
+
 def test_a_fitted_codec_is_not_fitted_again():
     codec = vecpress.codec("int4", dim=8).fit(embeddings(300, 8))
     assert vecpress.open(codec=codec, sample=embeddings(300, 8, seed=1)).codec == codec

@@ -114,16 +114,25 @@ def _content(id: Id, document: Any, metadata: Any) -> Content:
         document = str.__str__(document)
     if metadata is not None and type(metadata) is not dict and not isinstance(metadata, Mapping):
         raise InputError(f"the metadata of id {id!r} must be a dict or None, not {type(metadata).__name__}")
+    is_measured = _check_size((id, document, metadata or {}))  # first, so that a huge record is not copied
     try:
         content = id, document, checked_value(metadata) if metadata else {}
-        size = len(orjson.dumps(content))
     except InputError as error:
         raise InputError(f"the metadata of id {id!r}: {error}") from None
-    except orjson.JSONEncodeError:
-        raise InputError(f"the document or metadata of id {id!r} is not valid Unicode") from None
-    if size > MAX_RECORD_BYTES:
-        raise InputError(f"the record of id {id!r} has {size:,} bytes; the limit is {MAX_RECORD_BYTES:,}")
+    if not is_measured and not _check_size(content):
+        raise InputError(f"the document or metadata of id {id!r} is not valid Unicode")
     return content
+
+
+def _check_size(content: tuple[Id, Any, Any]) -> bool:
+    """Refuse a record that is too large. False if it cannot be measured, not being JSON as it stands."""
+    try:
+        size = len(orjson.dumps(content))
+    except orjson.JSONEncodeError:
+        return False
+    if size > MAX_RECORD_BYTES:
+        raise InputError(f"the record of id {content[0]!r} has {size:,} bytes; the limit is {MAX_RECORD_BYTES:,}")
+    return True
 
 
 def _beside(ids: list[Id], values: Any, name: str) -> list[Any]:

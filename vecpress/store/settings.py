@@ -11,6 +11,7 @@ from vecpress.adapters.protocol import migrate_command
 from vecpress.arrays import MAX_DIM, Floats, Metric, as_vectors, checked_int
 from vecpress.codecs import Codec
 from vecpress.codecs.route_choice import choose_route
+from vecpress.codecs.trellis import MAX_FITTED_DIM
 from vecpress.errors import InputError, MismatchError, NotFittedError
 
 MIN_ROWS_TO_FIT = 1000  # a bulk load of fewer says too little about the rows to come
@@ -75,7 +76,8 @@ class Settings:
 
     def describe(self, dim: int, sample: Floats | None, with_route: bool) -> Description:
         """The description of a new store, fitted to `sample` [n, dim] if there is one."""
-        codec = self._ready(self.codec or codecs.default_spec(fitted=sample is not None), dim, sample)
+        default = codecs.default_spec(fitted=sample is not None and dim <= MAX_FITTED_DIM)
+        codec = self._ready(self.codec or default, dim, sample)
         return Description(
             codec=codec,
             refine=self._ready(self.refine, dim, sample) if self.refine else None,
@@ -130,7 +132,8 @@ class Settings:
 
     def _ready(self, choice: Codec | str, dim: int, sample: Floats | None) -> Codec:
         codec = codecs.codec(choice, dim, self.metric)
-        if sample is not None and codec.learns and not codec.is_fitted:
+        is_too_wide = codec.is_ready and dim > MAX_FITTED_DIM
+        if sample is not None and codec.learns and not codec.is_fitted and not is_too_wide:
             codec = codec.fit(sample)
         if not codec.is_ready:
             raise NotFittedError(

@@ -10,6 +10,7 @@ from vecpress import codecs
 from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import IN_MEMORY, Rows, migrate_command
 from vecpress.arrays import MAX_K, Floats, Mask, as_vectors, checked_int, checked_k
+from vecpress.codecs.trellis import MAX_FITTED_DIM
 from vecpress.errors import InputError, UnsupportedError
 from vecpress.records import Batch, Hit, Id, Record, Where, checked_contents, checked_ids, packed_floats, parse_filter
 from vecpress.records.filters import ID, And
@@ -218,7 +219,9 @@ class Store(Handle):
 def _advice(description: Description, location: str) -> str | None:
     codec, route = description.codec, description.route
     default = codecs.codec(codecs.default_spec(fitted=False), codec.dim, codec.metric)
-    if codec.is_fitted or not (codec.spec == default.spec or (route and route.kind == "full")):
+    if codec.is_fitted or codec.dim > MAX_FITTED_DIM:
+        return None
+    if not (codec.spec == default.spec or (route and route.kind == "full")):
         return None
     first = 'call store.save("faiss:DIR") and ' if location == IN_MEMORY else ""
     command = migrate_command("faiss:DIR" if first else location)
