@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ PAGES = {
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 }
 FENCE = re.compile(r"^(?P<indent> *)```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.MULTILINE | re.DOTALL)
+FOLDER = re.compile(r"(?:faiss|qdrant|chroma):\./([\w#-]+)")
 LINK = re.compile(r"\]\((?!\w+:)([^)#]*)(?:#([^)]*))?\)")
 
 
@@ -40,13 +42,20 @@ def test_only_python_blocks_are_taken_and_keep_their_lines():
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if script_of(text)])
 def test_python_blocks_run(page, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for folder in "docs", "examples":  # a reader runs them in the checkout
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     (tmp_path / "page.py").write_text(script_of(PAGES[page]), encoding="utf-8")
     environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", "HAYSTACK_TELEMETRY_ENABLED": "False"}
     run = subprocess.run(
         [sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8", timeout=600
     )
     assert run.returncode == 0, f"page.py has the line numbers of {page}\n{run.stderr}"
+
+
+def test_no_page_opens_a_store_that_another_has_filled():
+    scripts = [PAGES["README.md"], *(script_of(text) for page, text in PAGES.items() if page != "README.md")]
+    folders = Counter(folder for script in scripts for folder in set(FOLDER.findall(script)))
+    assert folders.most_common(1)[0][1] == 1, folders
 
 
 @pytest.mark.parametrize("page", PAGES)
