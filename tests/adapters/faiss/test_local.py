@@ -21,7 +21,7 @@ from tests.store.model import (
     recall,
 )
 from tests.store.vector_suite import cases
-from vecpress.adapters.faiss import columns, journal, selections, sizes, table
+from vecpress.adapters.faiss import columns, journal, recent, selections, sizes
 from vecpress.errors import FormatError, InputError, StorageError, VecpressError
 
 
@@ -203,7 +203,7 @@ def test_a_record_that_the_table_has_lost_is_not_passed_over(folder, location):
 
 
 def test_a_search_is_right_when_recent_hits_overflow(monkeypatch):
-    monkeypatch.setattr(table, "RECENT_BYTES", 2000)
+    monkeypatch.setattr(recent, "KEPT_BYTES", 2000)
     store, vectors = vecpress.open(codec="float32"), embeddings(50, 8)
     store.upsert(range(50), vectors, [str(n) for n in range(50)])
     for row in [*range(50), *range(50)]:

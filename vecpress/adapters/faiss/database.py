@@ -4,10 +4,9 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from vecpress.errors import FormatError, StorageError
 
@@ -15,7 +14,6 @@ FILE_NAME = "store.sqlite"
 APPLICATION_ID = int.from_bytes(b"VPRS")
 FORMAT_VERSION = 1
 BUSY_SECONDS = 60  # how long a writer waits for another
-MAX_PARAMETERS = 900
 PAGE_BYTES = 4096
 SCHEMA = f"""
 PRAGMA page_size = {PAGE_BYTES};
@@ -223,14 +221,6 @@ class Database:
 
 def _pragma(connection: sqlite3.Connection, name: str) -> int:
     return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
-
-
-def select_in(connection: sqlite3.Connection, query: str, values: Sequence[Any]) -> list[Any]:
-    """The rows of a query that ends in `IN`, for any number of values."""
-    if len(values) <= MAX_PARAMETERS:
-        return connection.execute(f"{query} ({'?,' * (len(values) - 1)}?)", values).fetchall() if values else []
-    chunks = (values[start : start + MAX_PARAMETERS] for start in range(0, len(values), MAX_PARAMETERS))
-    return [row for chunk in chunks for row in select_in(connection, query, chunk)]
 
 
 # A connection that crosses a fork believes that it holds the parent's file locks, which can corrupt the file.

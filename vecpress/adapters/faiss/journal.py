@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 
 from vecpress import blobs
-from vecpress.adapters.faiss import table
+from vecpress.adapters.faiss import notes
 from vecpress.arrays import Bytes, Ints
 from vecpress.codecs import Codec
 from vecpress.errors import FormatError, StorageError
@@ -94,7 +94,7 @@ class Journal:
         if self._folder is None:
             return
         # A snapshot organises the index, which a migration needs only once, at its end.
-        is_due = self._is_long(WRITING_SHARE, WRITING_MINIMUM) and not table.read_note(connection, "migration")
+        is_due = self._is_long(WRITING_SHARE, WRITING_MINIMUM) and not notes.read(connection, "migration")
         if is_due or change.codes.nbytes > MAX_ENTRY_BYTES:
             self.take_snapshot(connection)
         else:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from vecpress.adapters.description import Description, MigrationState
-from vecpress.adapters.faiss import table
-from vecpress.adapters.faiss.database import FILE_NAME, MAX_PARAMETERS
+from vecpress.adapters.faiss import notes, table
+from vecpress.adapters.faiss.database import FILE_NAME
 from vecpress.adapters.faiss.journal import SNAPSHOT_PREFIX, Change
 from vecpress.adapters.faiss.view import View
 from vecpress.adapters.protocol import IN_MEMORY, Adapter, Candidates, Rows, plain_collection
@@ -48,31 +48,31 @@ class LocalAdapter(Adapter):
         with self._view.reading() as connection:
             if self._view.description is None:
                 return None
-            return replace(self._view.description, migration=table.read_json(connection, "migration"))
+            return replace(self._view.description, migration=notes.read_json(connection, "migration"))
 
     def create(self, description: Description) -> Description:
         self._database.create()
         with self._view.writing() as connection:
             if self._view.description is None:
                 self._view.describe(connection, description)
-                table.write_json(connection, "migration", description.migration)
-                table.write_json(connection, "plan", None)
+                notes.write_json(connection, "migration", description.migration)
+                notes.write_json(connection, "plan", None)
         return self.load() or description
 
     def save_migration(self, state: MigrationState | None) -> None:
         with self._view.writing() as connection:
-            table.write_json(connection, "migration", state)
+            notes.write_json(connection, "migration", state)
 
     def load_plan(self) -> dict[str, Any] | None:
         if not self._database.exists():
             return None
         with self._view.reading() as connection:
-            return table.read_json(connection, "plan")
+            return notes.read_json(connection, "plan")
 
     def save_plan(self, plan: dict[str, Any]) -> None:
         self._database.create()
         with self._view.writing() as connection:
-            table.write_json(connection, "plan", plan)
+            notes.write_json(connection, "plan", plan)
 
     def write(self, rows: Rows, routes: Floats) -> None:
         (contents, codes, has_vector), view = rows, self._view
@@ -96,14 +96,14 @@ class LocalAdapter(Adapter):
             return self._delete(connection, self._view.passing(connection, where).tolist())
 
     def read(self, ids: list[Id]) -> Rows:
-        if len(ids) <= MAX_PARAMETERS:  # one statement sees one moment, and the index seldom lacks its rows
+        if len(ids) <= table.MAX_PARAMETERS:  # one statement sees one moment, and the index seldom lacks its rows
             with suppress(FormatError), self._database:
                 return self._rows(table.records_of(self._view.refreshed(), ids))
         with self._view.reading() as connection:
             return self._rows(table.records_of(connection, ids))
 
     def read_contents(self, ids: list[Id]) -> list[Content]:
-        with self._database if len(ids) <= MAX_PARAMETERS else self._view.reading():
+        with self._database if len(ids) <= table.MAX_PARAMETERS else self._view.reading():
             return [content for _, content, _ in table.records_of(self._view.refreshed(), ids)]
 
     def scan(self, where: Filter | None, batch_size: int) -> Iterator[Rows]:

@@ -1,9 +1,9 @@
-"""The local store's tables of records (ids, text, metadata, refining codes) and notes, all under checksums.
+"""The local store's table of records: ids, text, metadata and refining codes, under checksums.
 
 A record's `row` is its id in the vector index. Rows only grow, and a replaced record gets a new one.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any
 from zlib import crc32
@@ -11,17 +11,14 @@ from zlib import crc32
 import numpy as np
 from orjson import dumps, loads
 
-from vecpress import blobs
-from vecpress.adapters.faiss.database import select_in
 from vecpress.arrays import Bytes
 from vecpress.errors import FormatError
-from vecpress.records import Content, Hit, Id
+from vecpress.records import Content, Id
 
-_CONTENT_IN = "SELECT row, id, document, metadata, checksum FROM records WHERE row IN"
+MAX_PARAMETERS = 900  # of one statement
 _STORED = "SELECT row, id, document, metadata, checksum, refine FROM records"
 _SIGNED_LIMIT = 2**63
 _CRC_OF_SEALED = 0x2144DF1C  # the CRC-32 of any bytes that end in their own
-RECENT_BYTES, RECENT_OVERHEAD = 16 * 2**20, 300
 
 Texts = tuple[Id, str | None, str | None]  # a record with its metadata still as JSON
 Stored = tuple[int, Content, bytes | None]  # row, record, and the `refine` column, which is None without a vector
@@ -40,12 +37,12 @@ def insert(connection: Connection, first_row: int, contents: list[Content], refi
 
 
 def delete(connection: Connection, rows: list[int]) -> None:
-    select_in(connection, "DELETE FROM records WHERE row IN", rows)
+    _select_in(connection, "DELETE FROM records WHERE row IN", rows)
 
 
 def rows_of(connection: Connection, ids: list[Id]) -> list[int]:
     """The rows of those `ids` that exist."""
-    return [row for (row,) in select_in(connection, "SELECT row FROM records WHERE id IN", list(map(_key, ids)))]
+    return [row for (row,) in _select_in(connection, "SELECT row FROM records WHERE id IN", list(map(_key, ids)))]
 
 
 def rows_from(connection: Connection, start: int) -> list[int]:
@@ -60,49 +57,20 @@ def records_between(connection: Connection, start: int, stop: int, limit: int) -
 
 def records(connection: Connection, rows: list[int]) -> list[Stored]:
     """Those of the distinct `rows` that exist, ascending if they were given so."""
-    return _stored(select_in(connection, f"{_STORED} WHERE row IN", rows))
+    return _stored(_select_in(connection, f"{_STORED} WHERE row IN", rows))
 
 
 def records_of(connection: Connection, ids: list[Id]) -> list[Stored]:
     """Those of the distinct `ids` that exist."""
-    return _stored(select_in(connection, f"{_STORED} WHERE id IN", list(map(_key, ids))))
+    return _stored(_select_in(connection, f"{_STORED} WHERE id IN", list(map(_key, ids))))
 
 
-class Recent:
-    """The contents of recent hits. What a row holds never changes, so they need no invalidation."""
-
-    def __init__(self) -> None:
-        self._texts: dict[int, Texts] = {}
-        self._size = 0
-
-    def contents(self, connection: Connection, rows: list[int]) -> list[Content | None]:
-        """The records in `rows`, in order; None for one that is gone. Each has metadata of its own."""
-        texts = self._having(connection, [rows])
-        return [found and (found[0], found[1], loads(found[2]) if found[2] else {}) for found in map(texts.get, rows)]
-
-    def hits(self, connection: Connection, rows: list[list[int]], scores: list[list[float]]) -> list[list[Hit]] | None:
-        """The same as each query's hits; None if any record is gone."""
-        texts_of = self._having(connection, rows).__getitem__
-        try:
-            return [
-                [
-                    Hit(id, score, document, loads(text) if text else {})
-                    for (id, document, text), score in zip(map(texts_of, best), scores[query], strict=True)
-                ]
-                for query, best in enumerate(rows)
-            ]
-        except KeyError:
-            return None
-
-    def _having(self, connection: Connection, rows: list[list[int]]) -> dict[int, Texts]:
-        texts = self._texts
-        if unknown := [row for some in rows for row in some if row not in texts]:
-            size = self._size + RECENT_OVERHEAD * len(unknown)
-            for row, key, document, text, checksum in select_in(connection, _CONTENT_IN, sorted(unknown)):
-                texts[row] = _checked_id(row, key, document, text, checksum), document, text
-                size += len(document or "") + len(text or "")
-            self._texts, self._size = (texts, size) if size <= RECENT_BYTES else ({}, 0)
-        return texts
+def texts(connection: Connection, rows: list[int]) -> list[tuple[int, Texts]]:
+    """Those of `rows` that exist."""
+    found = _select_in(connection, "SELECT row, id, document, metadata, checksum FROM records WHERE row IN", rows)
+    return [
+        (row, (_checked_id(row, key, document, text, crc), document, text)) for row, key, document, text, crc in found
+    ]
 
 
 def contents_from(connection: Connection, start: int) -> Iterator[list[Stored]]:
@@ -113,7 +81,7 @@ def contents_from(connection: Connection, start: int) -> Iterator[list[Stored]]:
 
 def refining_codes(connection: Connection, rows: list[int], size: int) -> Bytes:
     """The refining codes [len(rows), size] of rows that have them. `rows` may repeat."""
-    found = dict(select_in(connection, "SELECT row, refine FROM records WHERE row IN", sorted(set(rows))))
+    found = dict(_select_in(connection, "SELECT row, refine FROM records WHERE row IN", sorted(set(rows))))
     return unsealed(rows, list(map(found.get, rows)), size)
 
 
@@ -125,24 +93,12 @@ def unsealed(rows: list[int], sealed: list[Any], size: int) -> Bytes:
     return np.frombuffer(b"".join(sealed), np.uint8).reshape(len(rows), size + 4)[:, :size]
 
 
-def read_note(connection: Connection, name: str) -> bytes | None:
-    found = connection.execute("SELECT CAST(value AS BLOB) FROM notes WHERE name = ?", (name,)).fetchone()
-    return found[0] if found else None
-
-
-def write_note(connection: Connection, name: str, value: bytes | None) -> None:
-    connection.execute("DELETE FROM notes WHERE name = ?", (name,))
-    if value is not None:
-        connection.execute("INSERT INTO notes VALUES (?, ?)", (name, value))
-
-
-def read_json(connection: Connection, name: str) -> dict[str, Any] | None:
-    note = read_note(connection, name)
-    return None if note is None else blobs.unpack(name, note)[0]
-
-
-def write_json(connection: Connection, name: str, value: dict[str, Any] | None) -> None:
-    write_note(connection, name, None if value is None else blobs.pack(name, value, {}))
+def _select_in(connection: Connection, query: str, values: Sequence[Any]) -> list[Any]:
+    """The rows of a query that ends in `IN`, for any number of values."""
+    if len(values) <= MAX_PARAMETERS:
+        return connection.execute(f"{query} ({'?,' * (len(values) - 1)}?)", values).fetchall() if values else []
+    chunks = (values[start : start + MAX_PARAMETERS] for start in range(0, len(values), MAX_PARAMETERS))
+    return [row for chunk in chunks for row in _select_in(connection, query, chunk)]
 
 
 def _key(id: Id) -> Id | bytes:

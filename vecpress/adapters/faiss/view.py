@@ -6,10 +6,11 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from vecpress.adapters.description import Description
-from vecpress.adapters.faiss import table
+from vecpress.adapters.faiss import notes
 from vecpress.adapters.faiss.columns import Columns
 from vecpress.adapters.faiss.database import Database
 from vecpress.adapters.faiss.journal import Change, Journal, MissingSnapshotError
+from vecpress.adapters.faiss.recent import Recent
 from vecpress.adapters.faiss.selections import Selections
 from vecpress.arrays import Ints
 from vecpress.errors import StorageError
@@ -74,7 +75,7 @@ class View:
 
     def describe(self, connection: Connection, description: Description) -> None:
         self.changes += 1
-        table.write_note(connection, "description", description.to_bytes())
+        notes.write(connection, "description", description.to_bytes())
         self.description, self.journal.index = description, VectorIndex(description.codec)
 
     def change(self, connection: Connection, change: Change) -> None:
@@ -114,7 +115,7 @@ class View:
             return
         self.changes += 1
         try:
-            if self.description is None and (stored := table.read_note(connection, "description")):
+            if self.description is None and (stored := notes.read(connection, "description")):
                 self.description = Description.from_bytes(stored)
             removed = self.journal.catch_up(connection, self.description.codec if self.description else None)
         except BaseException:
@@ -132,5 +133,5 @@ class View:
 
     def _forget(self) -> None:
         """Drop all that was derived from the files."""
-        self.journal, self.recent, self._stale = Journal(self._folder), table.Recent(), True
+        self.journal, self.recent, self._stale = Journal(self._folder), Recent(), True
         self._rows_changed(None)

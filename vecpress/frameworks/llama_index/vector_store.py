@@ -22,6 +22,7 @@ from llama_index.core.vector_stores.types import (
     VectorStoreQueryResult,
 )
 
+from vecpress.adapters.protocol import IN_MEMORY
 from vecpress.errors import InputError, UnsupportedError
 from vecpress.frameworks.llama_index.filters import to_where
 from vecpress.frameworks.llama_index.nodes import KIND, LISTED_KINDS, SOURCE, node_metadata, node_text, to_node
@@ -90,7 +91,7 @@ class VecpressVectorStore(BasePydanticVectorStore):
 
     def persist(self, persist_path: str, fs: Any = None) -> None:
         """Copy the store beside the index's other files, unless it has a location of its own."""
-        if self.store.location != "memory" and not self.store.location.endswith(COPY_SUFFIX):
+        if self.store.location != IN_MEMORY and not self.store.location.endswith(COPY_SUFFIX):
             return
         if fs is not None and "file" not in fs.protocol:
             raise UnsupportedError("an in-memory store can be persisted only to a local folder")
