@@ -1,6 +1,7 @@
 """Time a query through each framework, against its own FAISS flat store and `Store.search`; and loads, by size."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -128,8 +129,8 @@ def queries_near(vectors: np.ndarray) -> list[Vector]:
 
 
 def milliseconds(jobs: dict[str, tuple[Callable[[Vector], Any], list[Vector]]]) -> dict[str, float]:
-    """Each job's time for one query."""
-    loops = {name: partial(lambda ask, queries: list(map(ask, queries)), *job) for name, job in jobs.items()}
+    """Each job's time for one query. Answers are dropped as they come, as in a server."""
+    loops = {name: partial(lambda ask, queries: deque(map(ask, queries), 0), *job) for name, job in jobs.items()}
     return {name: 1000 * best / len(jobs[name][1]) for name, best in best_times(loops, rounds=7).items()}
 
 

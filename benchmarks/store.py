@@ -184,6 +184,7 @@ def overhead(vectors: np.ndarray, queries: np.ndarray) -> list[list[str]]:
         first = seconds(searching(store, queries, {"group": 0}))
         store.search(queries[-BATCH:], K)
         stream, bounds = cycle(queries), count()
+        ids = cycle([f"record-{row}" for row in np.random.default_rng(0).permutation(len(vectors))])
         times = seconds_a_call(
             {
                 "the index alone": lambda: index.search(next(stream)[None], K),
@@ -196,6 +197,8 @@ def overhead(vectors: np.ndarray, queries: np.ndarray) -> list[list[str]]:
                     next(stream), K, {"group": {"$lt": 1 - next(bounds) / 1e9}}
                 ),
                 "a batch, for each query": lambda: store.search(queries[-BATCH:], K),
+                "`get` one record": lambda: store.get(next(ids)),
+                "the same, without its vector": lambda: store.get(next(ids), vectors=False),
             }
         )
     times["a batch, for each query"] /= BATCH
@@ -213,7 +216,7 @@ def main() -> None:
     faiss.omp_set_num_threads(1)
     if options.store == "overhead":
         table = overhead(*embeddings(options.data, 384))
-        harness.report("store", "overhead", ["Search", "Time", "Against `faiss:DIR`"], table, options.publish)
+        harness.report("store", "overhead", ["Call", "Time", "Against `faiss:DIR`"], table, options.publish)
         return
     for dim in options.dims:
         table = []
