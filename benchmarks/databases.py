@@ -189,6 +189,8 @@ def truth_of(data: Path, name: str) -> GroundTruth:
 def against_plain(data: Path, kind: str, name: str, publish: bool, timed: bool) -> None:
     http = kind == "http"
     makers = [partial(plain_chroma, http=http), partial(compressed, kind="chroma", http=http)]
+    if name == "e5":  # whose wide route makes each candidate dear
+        makers.append(partial(compressed, kind="chroma", http=http, candidates=40))
     if kind == "qdrant":
         makers = [
             plain_qdrant,

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vecpress.adapters.chroma.fields import Ids, to_content, to_fields
+from vecpress.adapters.chroma.fields import to_content, to_fields
+from vecpress.adapters.chroma.ids import Ids
 
 KEYS = st.sampled_from(["a", "b", "a.b", "a.b.a", "", "#a", "vecpress:exact", "chroma:document"])
 SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats(-1e308, 1e308) | KEYS

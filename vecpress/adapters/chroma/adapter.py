@@ -10,23 +10,24 @@ from typing import Any
 import orjson
 
 from vecpress.adapters.chroma.connect import Connection, NotFoundError
-from vecpress.adapters.chroma.fields import Contents, Ids, TextIds, to_fields
+from vecpress.adapters.chroma.fields import Contents, to_fields
 from vecpress.adapters.chroma.filters import ChromaDialect
+from vecpress.adapters.chroma.ids import Ids, TextIds
 from vecpress.adapters.chroma.layouts import InEmbedding, InMetadata, Layout, PlainLayout, keeps_embeddings
 from vecpress.adapters.chroma.records import Records
 from vecpress.adapters.chroma.sizes import RECORDS_A_WRITE, graph_settings
 from vecpress.adapters.chroma.state import get_or_create, load_state, save_state
 from vecpress.adapters.database.adapter import DatabaseAdapter, Found, Survey
-from vecpress.adapters.database.batches import JSON_BYTES_A_NUMBER, by_count, by_size
+from vecpress.adapters.database.batches import JSON_BYTES_A_NUMBER, by_size
 from vecpress.adapters.database.dialect import Dialect, Native, NoDialect
 from vecpress.adapters.database.folders import allocated_bytes
 from vecpress.adapters.database.note import NOTE_KEY, PLAIN, Note, digest_of
 from vecpress.adapters.database.overfetch import FilterCost
-from vecpress.adapters.database.plain import check_plain, not_ours, not_plain, plain_description
+from vecpress.adapters.database.plain import check_plain, plain_description
 from vecpress.adapters.description import Description, MigrationState
-from vecpress.adapters.protocol import Rows, plain_collection
+from vecpress.adapters.protocol import Rows
 from vecpress.arrays import Floats, Metric
-from vecpress.errors import FormatError, InputError, StorageError
+from vecpress.errors import InputError
 from vecpress.records import Content, Filter, Id
 
 LAYOUTS: Mapping[str, type[Layout]] = {"embedding": InEmbedding, "metadata": InMetadata, PLAIN: PlainLayout}
@@ -62,49 +63,43 @@ class ChromaAdapter(DatabaseAdapter):
                 return None
             metadata = collection.metadata or {}
             self._note = note = Note.from_text(metadata[NOTE_KEY]) if NOTE_KEY in metadata else None
-            layout = note.layout if note else PLAIN
-            if layout not in LAYOUTS:
-                raise FormatError(f"{self.location} has the unknown layout {layout!r}")
-            if self._plain != (layout == PLAIN):
-                raise not_plain(self.location) if self._plain else plain_collection(self.location)
+            self._check_layout(self._plain, LAYOUTS)
             self._records = Records(self._connection, collection)
+            self._ids_a_request = self._records.batch_limit
             if note and note.migration is not None and self._records.is_damaged():
                 self._connection.client.delete_collection(self._name)  # the migration's source has all of it
                 return None
             if note and not self._plain:
-                self._description = note.description(load_state(self._connection.client, metadata, note.digest))
+                self._description = note.description(load_state(self._connection.client, metadata, note))
             else:
                 dim, metric = note.dim if note else self._records.dim(), METRICS[self._records.space]
                 self._description = plain_description(dim, metric, note.migration if note else None)
                 self.dialect = NoDialect()
-        self._layout = LAYOUTS[layout](self._description)
+        self._layout = LAYOUTS[self._layout_name](self._description)
         self._ids = Ids(0 if note.integer_ids else 1) if note else TextIds()
         return self._description
 
-    def create(self, description: Description) -> Description:
+    def _create(self, description: Description) -> None:
         assert description.route
         if "space" in self._hnsw:
             raise InputError("hnsw cannot set the space, which follows from metric=")
         with self._failures.during("create"):
             if self._plain:
                 check_plain(description)
-                space, keys = SPACES[description.metric], {}
                 note = Note(PLAIN, migration=description.migration, dim=description.dim)
+                space, metadata = SPACES[description.metric], {NOTE_KEY: note.to_text()}
             else:
                 space, state = description.route.space, description.to_bytes()
                 layout = "embedding" if keeps_embeddings(self._connection.client, space) else "metadata"
                 note = Note(layout, digest_of(state), description.migration)
-                keys = save_state(self._connection.client, state, note.digest)
+                metadata = save_state(self._connection.client, state, note)
             graph = {} if self._plain else graph_settings(description.route)
             get_or_create(
                 self._connection.client,
                 self._name,
                 configuration={"hnsw": graph | self._hnsw | {"space": space}},
-                metadata={NOTE_KEY: note.to_text(), **keys},
+                metadata=metadata,
             )
-        if (standing := self.load()) is None:
-            raise StorageError(f"{self.location} was deleted while it was being created")
-        return standing
 
     def survey(self) -> Survey:
         with self._failures.during("read"):
@@ -140,14 +135,6 @@ class ChromaAdapter(DatabaseAdapter):
         with self._failures.during("count"):
             return self._records.count(None if condition is True else condition)
 
-    def delete(self, ids: list[Id]) -> int:
-        self._own_note()
-        with self._failures.during("delete from", " Nothing was deleted."):
-            present = self._records.get(list(map(self._ids.to_text, ids)), [])["ids"]
-        batches = by_count(len(present), self._records.batch_limit)
-        self._failures.in_batches("delete from", batches, lambda batch: self._records.delete(present[batch]))
-        return len(present)
-
     def details(self) -> dict[str, Any]:
         """Chroma's collections share a file, so the disk bytes are known only of one that is alone in its folder."""
         folder = self._connection.folder
@@ -155,7 +142,7 @@ class ChromaAdapter(DatabaseAdapter):
             others = (each.name for each in self._connection.client.list_collections() if each.name != self._name)
             alone = folder and all(name.startswith("vecpress-") for name in others)
         disk_bytes = allocated_bytes(folder) if folder and alone else None
-        return {"codes": self._note.layout if self._note else PLAIN, "disk_bytes": disk_bytes}
+        return {"codes": self._layout_name, "disk_bytes": disk_bytes}
 
     def optimize(self) -> None:
         with self._failures.during("tidy"):
@@ -189,6 +176,12 @@ class ChromaAdapter(DatabaseAdapter):
         """Chroma lists all records that pass, once for a call, and each query then makes a set of them."""
         return FilterCost(rows / 400, rows / 20, rows / 250)
 
+    def _present(self, ids: list[Id]) -> list[str]:
+        return list(self._records.get(list(map(self._ids.to_text, ids)), [])["ids"])
+
+    def _delete(self, keys: list[str]) -> None:
+        self._records.delete(keys)
+
     def _fetch(self, keys: list[str]) -> list[Content | None]:
         answer = self._records.get(list(set(keys)), CONTENT)
         return list(map(dict(zip(answer["ids"], self._contents(answer), strict=True)).get, keys))
@@ -210,8 +203,3 @@ class ChromaAdapter(DatabaseAdapter):
         with self._failures.during("mark"):
             self._records.set_collection_metadata(NOTE_KEY, note.to_text())
         self._note = note
-
-    def _own_note(self) -> Note:
-        if self._note is None:
-            raise not_ours(self.location)
-        return self._note

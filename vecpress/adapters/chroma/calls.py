@@ -21,36 +21,37 @@ Answer = dict[str, Any]  # "ids", and each column that was asked for
 _BEFORE_EMBEDDINGS = b']],"embeddings":'  # its quotes keep it out of any text, and Chroma's metadata don't nest
 
 
-class Calls:
-    """To the engine in this process."""
+class EngineCalls:
+    """To the Rust bindings of the engine in this process."""
 
     values_a_call = 80  # as many texts and metadata values as Chroma reads in the time of one more call
 
     def __init__(self, collection: Any) -> None:
-        self._client, self._id = collection._client, collection.id
-        self._place = {"tenant": collection.tenant, "database": collection.database}
+        self._client, self._id = collection._client, str(collection.id)
+        self._place = collection.tenant, collection.database
 
     def query(self, embeddings: Floats, count: int, where: Native | None, columns: list[str]) -> Answer:
         """Each column has a list for each of `embeddings` [n, width]."""
-        answer: Answer = self._client._query(
-            self._id, embeddings.tolist(), n_results=count, where=where, include=columns, **self._place
+        text = orjson.dumps(where).decode() if where else None
+        found = self._client.bindings.query(
+            self._id, None, embeddings.tolist(), count, text, None, columns, *self._place
         )
-        return answer
+        return {column: getattr(found, column) for column in ("ids", *columns)}
 
     def get(self, ids: list[str], columns: list[str]) -> Answer:
-        answer: Answer = self._client._get(self._id, ids, include=columns, **self._place)
-        return answer
+        found = self._client.bindings.get(self._id, ids, None, None, 0, None, columns, *self._place)
+        return {column: getattr(found, column) for column in ("ids", *columns)}
 
 
-class ServerCalls(Calls):
+class ServerCalls:
     """To a server, through the client's own session and so with its credentials, proxy and certificates."""
 
     values_a_call = 350
 
     def __init__(self, collection: Any) -> None:
-        super().__init__(collection)
+        self._client = collection._client
         root = httpx.URL(self._client.get_api_url())
-        path = f"{root.path}/tenants/{collection.tenant}/databases/{collection.database}/collections/{self._id}"
+        path = f"{root.path}/tenants/{collection.tenant}/databases/{collection.database}/collections/{collection.id}"
         self._urls = {call: root.copy_with(path=f"{path}/{call}") for call in ("query", "get")}
 
     def query(self, embeddings: Floats, count: int, where: Native | None, columns: list[str]) -> Answer:
@@ -67,8 +68,8 @@ class ServerCalls(Calls):
         return response.content
 
 
-def calls_to(collection: Any) -> Calls:
-    return ServerCalls(collection) if isinstance(collection._client, FastAPI) else Calls(collection)
+def calls_to(collection: Any) -> EngineCalls | ServerCalls:
+    return ServerCalls(collection) if isinstance(collection._client, FastAPI) else EngineCalls(collection)
 
 
 def parse_answer(text: bytes, most: int, width: int) -> Answer:

@@ -1,10 +1,9 @@
-"""How a record's id, text and metadata lie in a Chroma record.
+"""How a record's text and metadata lie in a Chroma record.
 
 Chroma's metadata are flat. What it can hold stays under its own key, and nested values go under dotted keys, so
 Chroma's filters see both. Whatever it would not give back as it was is also kept, as JSON text, under `EXACT`.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -12,6 +11,7 @@ from typing import Any
 
 import orjson
 
+from vecpress.adapters.chroma.ids import Ids
 from vecpress.adapters.database.numbers import stand_in, survives
 from vecpress.records import Content, Id, Metadata
 from vecpress.records.filters import as_instant
@@ -25,42 +25,6 @@ _REFUSED_STARTS = ("#", "$", "chroma:", OURS)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Fields = dict[str, Any]
-
-
-class Ids:
-    """Chroma's ids are text, and 7 must differ from "7". One kind is written as it is, and the other gets a mark."""
-
-    _NUMERAL = re.compile(r"#*(0|-?[1-9][0-9]{0,19})")
-
-    def __init__(self, integer_marks: int = 1) -> None:
-        """`integer_marks` is how many # stand before an integer. Text that could pass for one gets one more."""
-        self._integer_marks = integer_marks
-
-    def to_text(self, id: Id) -> str:
-        if isinstance(id, int):
-            return f"{'#' * self._integer_marks}{id}"
-        return f"#{id}" if self._marks(id) >= self._integer_marks else id
-
-    def from_text(self, text: str) -> Id:
-        marks = self._marks(text)
-        if marks == self._integer_marks:
-            return int(text[marks:])
-        return text[1:] if marks > self._integer_marks else text
-
-    def _marks(self, text: str) -> int:
-        """How many marks stand before a numeral; -1 for other text."""
-        found = self._NUMERAL.fullmatch(text)
-        return found.start(1) if found else -1
-
-
-class TextIds(Ids):
-    """The ids of a collection that another program wrote, which are all text."""
-
-    def to_text(self, id: Id) -> str:
-        return id if isinstance(id, str) else f"\0{id}"
-
-    def from_text(self, text: str) -> Id:
-        return text
 
 
 def is_field_name(key: str) -> bool:
@@ -93,8 +57,8 @@ def to_fields(metadata: Metadata, *, for_filters: bool) -> Fields:
 
 
 def to_content(id: Id, document: str | None, fields: Fields | None) -> Content:
-    if not fields:
-        return id, document, {}
+    if not fields or OURS not in "".join(fields):
+        return id, document, fields or {}
     exact = orjson.loads(fields[EXACT]) if EXACT in fields else {}
     metadata = {key: value for key, value in fields.items() if not (key.startswith(OURS) or (exact and "." in key))}
     return id, None if NO_DOCUMENT in fields else document, metadata | exact

@@ -2,8 +2,10 @@
 
 import base64
 import secrets
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,6 @@ import numpy as np
 from vecpress.adapters.chroma.carrier import Carrier
 from vecpress.adapters.chroma.connect import ClientAPI
 from vecpress.adapters.chroma.fields import CODE, Fields
-from vecpress.adapters.database.batches import from_lists
 from vecpress.adapters.database.plain import as_floats
 from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Rows
@@ -51,7 +52,7 @@ class InEmbedding(Layout):
         )
 
     def unpack(self, column: Any) -> tuple[Bytes, Mask]:
-        return self._carrier.unpack(from_lists(column, self._carrier.width))
+        return self._carrier.unpack(_as_array(column, self._carrier.width))
 
     def queries(self, routes: Floats) -> Floats:
         return self._carrier.queries(routes)
@@ -85,7 +86,7 @@ class PlainLayout(Layout):
         return as_floats(rows.codes)
 
     def unpack(self, column: Any) -> tuple[Bytes, Mask]:
-        codes = from_lists(column, self._route.width).view(np.uint8)
+        codes = _as_array(column, self._route.width).view(np.uint8)
         return codes, np.ones(len(codes), bool)
 
 
@@ -106,6 +107,13 @@ def keeps_embeddings(client: ClientAPI, space: str) -> bool:
         np.array_equal(np.asarray(embeddings, np.float32).view(np.uint32), bits[list(map(int, order))])
         for order, embeddings in [(read["ids"], read["embeddings"]), (found["ids"][0], found["embeddings"][0])]
     )
+
+
+def _as_array(rows: Any, width: int) -> Floats:
+    """Chroma's embeddings as one array [n, width]. Packing lists is several times faster than `np.array`."""
+    if len(rows) and isinstance(rows[0], list):
+        rows = np.frombuffer(bytearray().join(starmap(struct.Struct(f"{width}f").pack, rows)), np.float32)
+    return np.ascontiguousarray(rows, "<f4").reshape(-1, width)
 
 
 def _with_placeholders(routes: Floats, has_vector: Mask, bounded: bool) -> Floats:

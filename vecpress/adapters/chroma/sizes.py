@@ -5,7 +5,8 @@ from statistics import fmean
 from typing import Any
 
 from vecpress.adapters.chroma.carrier import carrier_width
-from vecpress.adapters.chroma.fields import Ids, to_fields
+from vecpress.adapters.chroma.fields import to_fields
+from vecpress.adapters.chroma.ids import Ids
 from vecpress.adapters.database.adapter import FULL_ROUTE_BREADTH
 from vecpress.adapters.database.footprint import Footprint
 from vecpress.adapters.description import Description

@@ -5,34 +5,35 @@ into the metadata of companion collections, which hold no records and are read o
 """
 
 import base64
+from dataclasses import replace
 from typing import Any
 
 from vecpress import blobs
 from vecpress.adapters.chroma.connect import ClientAPI, NotFoundError
 from vecpress.adapters.database.batches import by_count
-from vecpress.adapters.database.note import STATE_PART_LENGTH
+from vecpress.adapters.database.note import NOTE_KEY, STATE_PART_LENGTH, Note
 from vecpress.errors import FormatError
 
-STATE_KEY, PARTS_KEY = "vecpress_state", "vecpress_state_parts"
+STATE_KEY = "vecpress_state"
 MAX_INLINE_LENGTH = 8192
 
 
-def save_state(client: ClientAPI, state: bytes, digest: str) -> dict[str, Any]:
-    """Returns the keys for the store's own metadata. Companions are named by their contents, so writers can race."""
+def save_state(client: ClientAPI, state: bytes, note: Note) -> dict[str, Any]:
+    """Returns the store's own metadata. Companions are named by their contents, so writers can race."""
     text = base64.b64encode(state).decode()
     if len(text) <= MAX_INLINE_LENGTH:
-        return {STATE_KEY: text}
+        return {NOTE_KEY: note.to_text(), STATE_KEY: text}
     parts = by_count(len(text), STATE_PART_LENGTH)
     for number, part in enumerate(parts):
-        get_or_create(client, _companion(digest, number), metadata={STATE_KEY: text[part]})
-    return {PARTS_KEY: len(parts)}
+        get_or_create(client, _companion(note.digest, number), metadata={STATE_KEY: text[part]})
+    return {NOTE_KEY: replace(note, companions=len(parts)).to_text()}
 
 
-def load_state(client: ClientAPI, metadata: dict[str, Any], digest: str) -> bytes:
+def load_state(client: ClientAPI, metadata: dict[str, Any], note: Note) -> bytes:
     with blobs.malformed("collection note"):
         texts = [metadata.get(STATE_KEY, "")]
-        for number in range(metadata.get(PARTS_KEY, 0)):
-            name = _companion(digest, number)
+        for number in range(note.companions):
+            name = _companion(note.digest, number)
             try:
                 texts.append(client.get_collection(name, embedding_function=None).metadata[STATE_KEY])
             except NotFoundError:

@@ -1,7 +1,7 @@
 """The part of an adapter that makes a database's approximate filters and graph give complete, right answers."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
 from itertools import compress
@@ -12,11 +12,13 @@ import numpy as np
 from vecpress.adapters.database.batches import by_count
 from vecpress.adapters.database.dialect import Condition, Dialect, Native, named_ids
 from vecpress.adapters.database.failures import Failures
+from vecpress.adapters.database.note import PLAIN, Note
 from vecpress.adapters.database.overfetch import FilterCost, Overfetch
 from vecpress.adapters.description import Description
-from vecpress.adapters.protocol import Adapter, Candidates, Rows
+from vecpress.adapters.protocol import Adapter, Candidates, Rows, plain_collection
 from vecpress.arrays import Bytes, Floats
-from vecpress.records import Content, Filter, matches
+from vecpress.errors import FormatError, MismatchError, StorageError, UnsupportedError
+from vecpress.records import Content, Filter, Id, matches
 
 CANDIDATES_A_REQUEST = 8192
 SCAN_BATCH = 2048
@@ -45,6 +47,20 @@ class DatabaseAdapter(Adapter):
     dialect: Dialect
     _description: Description
     _failures: Failures
+    _ids_a_request: int
+    _note: Note | None  # None for a collection that another program made
+
+    @abstractmethod
+    def _create(self, description: Description) -> None:
+        """Create the collection, unless another process has."""
+
+    @abstractmethod
+    def _present(self, ids: list[Id]) -> list[Any]:
+        """The database's own ids of those records that exist."""
+
+    @abstractmethod
+    def _delete(self, keys: list[Any]) -> None:
+        """Delete one request's worth of what `_present` gave."""
 
     @abstractmethod
     def _nearest(self, routes: Floats, count: int, condition: Native | None, whole: bool) -> list[Found]:
@@ -75,6 +91,20 @@ class DatabaseAdapter(Adapter):
     @cached_property
     def overfetch(self) -> Overfetch:
         return Overfetch()
+
+    def create(self, description: Description) -> Description:
+        self._create(description)
+        if (standing := self.load()) is None:
+            raise StorageError(f"{self.location} was deleted while it was being created")
+        return standing
+
+    def delete(self, ids: list[Id]) -> int:
+        self._own_note()
+        with self._failures.during("delete from", " Nothing was deleted."):
+            present = self._present(ids)
+        batches = by_count(len(present), self._ids_a_request)
+        self._failures.in_batches("delete from", batches, lambda batch: self._delete(present[batch]))
+        return len(present)
 
     def scan(self, where: Filter | None, batch_size: int) -> Iterator[Rows]:
         ids = named_ids(where)
@@ -108,6 +138,24 @@ class DatabaseAdapter(Adapter):
             contents.append(deepcopy(content) if id(content) in seen else content)  # no two hits share metadata
             seen.add(id(content))
         return contents
+
+    @property
+    def _layout_name(self) -> str:
+        return self._note.layout if self._note else PLAIN
+
+    def _check_layout(self, plain: bool, known: Container[str]) -> None:
+        """Refuse a collection that is not of the kind that was asked for."""
+        if self._layout_name != PLAIN and self._layout_name not in known:
+            raise FormatError(f"{self.location} has the unknown layout {self._layout_name!r}")
+        if plain and self._layout_name != PLAIN:
+            raise MismatchError(f"{self.location} is a vecpress store, not a plain collection")
+        if not plain and self._layout_name == PLAIN:
+            raise plain_collection(self.location)
+
+    def _own_note(self) -> Note:
+        if self._note is None:
+            raise UnsupportedError(f"vecpress only reads {self.location}, since another program made it")
+        return self._note
 
     def _passing(self, where: Filter | None, condition: Condition, batch_size: int) -> Iterator[Rows]:
         if condition is not False:

@@ -21,6 +21,7 @@ class Note:
     layout: str  # where the codes are, or PLAIN
     digest: str = ""  # of the description's bytes, its "state"
     migration: MigrationState | None = None
+    companions: int = 0  # only in Chroma: the collections that hold the state
     # Only for a plain Chroma collection:
     dim: int = 0  # it has none of its own until the first record
     integer_ids: bool | None = None  # whether the id "7" stands for 7; the first write decides

@@ -10,7 +10,7 @@ from vecpress.adapters.description import Description, MigrationState
 from vecpress.adapters.plain import Source
 from vecpress.arrays import Bytes, Floats, Metric
 from vecpress.codecs.routes import Route
-from vecpress.errors import InputError, MismatchError, UnsupportedError
+from vecpress.errors import InputError
 from vecpress.records import Batch
 
 
@@ -22,14 +22,6 @@ def plain_description(dim: int, metric: Metric, migration: MigrationState | None
 def check_plain(description: Description) -> None:
     if description.codec.name != "float32" or description.refine:
         raise InputError('a plain collection holds floats: give codec="float32" and no refine')
-
-
-def not_plain(location: str) -> MismatchError:
-    return MismatchError(f"{location} is a vecpress store, not a plain collection")
-
-
-def not_ours(location: str) -> UnsupportedError:
-    return UnsupportedError(f"vecpress only reads {location}, since another program made it")
 
 
 def as_floats(codes: Bytes) -> Floats:

@@ -9,9 +9,9 @@ from vecpress.adapters.database.batches import by_count
 from vecpress.adapters.database.dialect import Dialect, Native, NoDialect, named_ids
 from vecpress.adapters.database.note import PLAIN, Note, digest_of
 from vecpress.adapters.database.overfetch import FilterCost
-from vecpress.adapters.database.plain import check_plain, not_ours, not_plain, plain_description
+from vecpress.adapters.database.plain import check_plain, plain_description
 from vecpress.adapters.description import Description, MigrationState
-from vecpress.adapters.protocol import Rows, plain_collection
+from vecpress.adapters.protocol import Rows
 from vecpress.adapters.qdrant.filters import QdrantDialect, index_fields, payload_paths, tested_paths
 from vecpress.adapters.qdrant.layouts import InPayload, InVector, Layout
 from vecpress.adapters.qdrant.options import Options
@@ -19,7 +19,7 @@ from vecpress.adapters.qdrant.payloads import CODE, point_id
 from vecpress.adapters.qdrant.plain import DISTANCES, PlainLayout
 from vecpress.adapters.qdrant.transport import POINTS_A_REQUEST, Point, Transport, VectorSpec, id_of
 from vecpress.arrays import Floats
-from vecpress.errors import FormatError, MismatchError, StorageError
+from vecpress.errors import MismatchError
 from vecpress.records import Content, Filter, Id
 
 LAYOUTS: Mapping[str, type[InPayload | InVector]] = {"payload": InPayload, "vector": InVector}
@@ -28,6 +28,7 @@ LAYOUTS: Mapping[str, type[InPayload | InVector]] = {"payload": InPayload, "vect
 class QdrantAdapter(DatabaseAdapter):
     dialect: Dialect = QdrantDialect()
     _layout: Layout
+    _ids_a_request = POINTS_A_REQUEST
 
     def __init__(self, transport: Transport, options: Options) -> None:
         self._transport, self._options = transport, options
@@ -39,16 +40,11 @@ class QdrantAdapter(DatabaseAdapter):
         if collection is None:
             return None
         self._note = note = collection.note
+        self._check_layout(self._options.plain, LAYOUTS)
         if note is None or note.layout == PLAIN:
-            if not self._options.plain:
-                raise plain_collection(self.location)
             self._layout = plain = PlainLayout(collection, self._options.vector, self.location)
             self._description = plain_description(plain.dim, plain.metric, note.migration if note else None)
         else:
-            if self._options.plain:
-                raise not_plain(self.location)
-            if note.layout not in LAYOUTS:
-                raise FormatError(f"{self.location} has the unknown layout {note.layout!r}")
             if self._options.codes not in (None, note.layout):
                 raise MismatchError(f'{self.location} has codes="{note.layout}"; only a migration can change that')
             self._description = note.description(collection.state)
@@ -60,7 +56,7 @@ class QdrantAdapter(DatabaseAdapter):
             index_fields(self._transport, self._options.payload_indexes)
         return self._description
 
-    def create(self, description: Description) -> Description:
+    def _create(self, description: Description) -> None:
         if self._options.plain:
             check_plain(description)
             state, note = b"", Note(PLAIN, migration=description.migration)
@@ -71,9 +67,6 @@ class QdrantAdapter(DatabaseAdapter):
             vectors = LAYOUTS[note.layout](description, note).vectors
         with self._failures.during("create"):
             self._transport.create(vectors, self._options.settings_for(vectors, description.dim), note, state)
-        if (standing := self.load()) is None:
-            raise StorageError(f"{self.location} was deleted while it was being created")
-        return standing
 
     def survey(self) -> Survey:
         assert isinstance(self._layout, PlainLayout)
@@ -109,16 +102,8 @@ class QdrantAdapter(DatabaseAdapter):
         with self._failures.during("count"):
             return self._transport.rough_count()
 
-    def delete(self, ids: list[Id]) -> int:
-        self._own_note()
-        with self._failures.during("delete from", " Nothing was deleted."):
-            present = list(map(id_of, self._retrieve(list(map(point_id, ids)), False, [])))
-        batches = by_count(len(present), POINTS_A_REQUEST)
-        self._failures.in_batches("delete from", batches, lambda batch: self._transport.delete(present[batch]))
-        return len(present)
-
     def details(self) -> dict[str, Any]:
-        return {"codes": self._note.layout if self._note else PLAIN, "disk_bytes": self._transport.disk_bytes()}
+        return {"codes": self._layout_name, "disk_bytes": self._transport.disk_bytes()}
 
     def optimize(self) -> None:
         with self._failures.during("index", " Every record is kept."):
@@ -146,6 +131,12 @@ class QdrantAdapter(DatabaseAdapter):
             return FilterCost()
         return FilterCost(a_query=min(rows / 25, 700))
 
+    def _present(self, ids: list[Id]) -> list[Id]:
+        return list(map(id_of, self._retrieve(list(map(point_id, ids)), False, [])))
+
+    def _delete(self, keys: list[Id]) -> None:
+        self._transport.delete(keys)
+
     def _fetch(self, keys: list[Point]) -> list[Content | None]:
         if self._points_come_whole:
             return list(map(self._layout.content, keys))
@@ -164,8 +155,3 @@ class QdrantAdapter(DatabaseAdapter):
     def _retrieve(self, ids: list[Id], payload: bool, vectors: list[str]) -> list[Point]:
         batches = by_count(len(ids), POINTS_A_REQUEST)
         return [point for batch in batches for point in self._transport.retrieve(ids[batch], payload, vectors)]
-
-    def _own_note(self) -> Note:
-        if self._note is None:
-            raise not_ours(self.location)
-        return self._note

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from vecpress.adapters.database.failures import Failures
-from vecpress.adapters.database.folders import Lease
+from vecpress.adapters.database.leases import Lease
 from vecpress.adapters.locations import Location
 from vecpress.adapters.qdrant.transport import Transport
 from vecpress.errors import InputError
@@ -34,9 +34,8 @@ def connect(location: Location, prefer_grpc: bool = False) -> Transport:
             lease = Lease(
                 folder / ".lock", lambda: QdrantClient(path=str(folder), force_disable_check_same_thread=True)
             )
-            return ClientTransport(
-                lease.engine, name, str(location), lambda: lease.close()
-            )  # which keeps the lease alive
+            # `lease.close` alone would let the lease be collected.
+            return ClientTransport(lease.engine, name, str(location), lambda: lease.close())
         client = QdrantClient(
             url=location.url,
             api_key=api_key,

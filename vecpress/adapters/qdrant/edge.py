@@ -12,7 +12,8 @@ import numpy as np
 from vecpress import blobs
 from vecpress.adapters.database.dialect import Native
 from vecpress.adapters.database.failures import Failures
-from vecpress.adapters.database.folders import Lease, allocated_bytes, check_room
+from vecpress.adapters.database.folders import allocated_bytes, check_room
+from vecpress.adapters.database.leases import Lease
 from vecpress.adapters.database.note import Note
 from vecpress.adapters.qdrant.transport import (
     ACORN,

@@ -1,14 +1,15 @@
 """Where a store's routes and codes lie in a Qdrant collection."""
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from vecpress.adapters.database.adapter import FULL_ROUTE_BREADTH
-from vecpress.adapters.database.batches import from_lists
 from vecpress.adapters.database.note import Note
 from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Rows
@@ -42,8 +43,16 @@ class Layout(ABC):
         return list(routes.tolist())
 
     def stored_code(self, point: Point) -> Any:
-        """A point's code as Qdrant gave it, or None if the record has no vector."""
-        return vector_of(point, self.with_code[0])
+        """What `as_codes` needs of a point, or None if the record has no vector.
+
+        A vector is packed at once: a page of Python floats takes three times as long to allocate and collect.
+        """
+        vector = vector_of(point, self.with_code[0])
+        return self._pack(*vector) if vector else None
+
+    @cached_property
+    def _pack(self) -> Callable[..., bytes]:
+        return struct.Struct(f"{self.vectors[self.with_code[0]].size}f").pack
 
     @abstractmethod
     def as_codes(self, stored: list[Any]) -> Bytes:
@@ -136,5 +145,5 @@ class InVector(_Routed):
         for (_, vectors, _), code in zip(points, codes.tolist(), strict=True):
             vectors[self.with_code[0]] = code
 
-    def as_codes(self, stored: list[list[float]]) -> Bytes:
-        return from_lists(stored, self.code_size).astype(np.uint8)
+    def as_codes(self, stored: list[bytes]) -> Bytes:
+        return np.frombuffer(b"".join(stored), np.float32).astype(np.uint8).reshape(-1, self.code_size)

@@ -1,7 +1,6 @@
 """Ordinary Qdrant collections of float vectors, LangChain's and LlamaIndex's among them."""
 
 import json
-import struct
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from vecpress.adapters.database.adapter import Survey
 from vecpress.adapters.database.plain import as_floats
 from vecpress.adapters.qdrant.layouts import Layout
 from vecpress.adapters.qdrant.payloads import to_content
-from vecpress.adapters.qdrant.transport import Collection, NewPoint, Payload, Point, Transport, vector_of
+from vecpress.adapters.qdrant.transport import Collection, NewPoint, Payload, Point, Transport
 from vecpress.arrays import Bytes, Floats, Metric
 from vecpress.errors import InputError, UnsupportedError
 from vecpress.records import Content
@@ -37,16 +36,10 @@ class PlainLayout(Layout):
             raise UnsupportedError(f"the vector {vector!r} of {location} {what}, which vecpress does not support")
         self.searched, self.with_code = vector, [vector]
         self.dim, self.code_size, self.metric = spec.size, 4 * spec.size, METRICS[spec.distance]
-        self._pack = struct.Struct(f"<{spec.size}f").pack
 
     def fill(self, points: list[NewPoint], routes: Floats, codes: Bytes) -> None:
         for (_, vectors, _), vector in zip(points, as_floats(codes).tolist(), strict=True):
             vectors[self.searched] = vector
-
-    def stored_code(self, point: Point) -> bytes | None:
-        """Packed at once: a page of Python floats takes three times as long to allocate and collect."""
-        vector = vector_of(point, self.searched)
-        return self._pack(*vector) if vector else None
 
     def as_codes(self, stored: list[bytes]) -> Bytes:
         return np.frombuffer(bytearray().join(stored), np.uint8).reshape(-1, self.code_size)
