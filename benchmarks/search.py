@@ -17,7 +17,7 @@ from vecpress.kernels.targets import LEVEL
 
 TARGET = 0.95
 QUERIES = 1000
-RECALLS = [round(1 - 0.16 * 0.8**power, 3) for power in range(12)]  # in steps as fine as the peers'
+RECALLS = [round(1 - 0.16 * 0.88**power, 3) for power in range(21)]
 TUNED = ("vecpress 4-bit", "vecpress 5-bit")
 TIMED_SECONDS = 0.2  # for each contestant and round; slow ones answer fewer queries
 

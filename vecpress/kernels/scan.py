@@ -19,7 +19,9 @@ from vecpress.kernels.simd import (
     largest,
     load,
     lower,
+    minimum,
     multiply_add,
+    smallest,
     splat,
     store,
     total,
@@ -29,11 +31,13 @@ from vecpress.kernels.simd import (
 from vecpress.kernels.targets import dot, lookup
 
 # For each table of a byte [tables, 4 digits, 16 entries], what each digit is at each entry. Binary tables start at
-# digits 0 and 4 of a group, and ternary ones at 0, 2 and 4.
+# digits 0 and 4 of a group. The first ternary one has two digits, and the others share the 27 values of the last three:
+# the second reads them up to 15, and the third adds what lies beyond.
 BINARY_PATTERNS = np.ascontiguousarray([BINARY_DIGITS[:16, :4].T] * 2)
 TERNARY_PATTERNS = np.zeros((3, 4, 16), np.float32)
-TERNARY_PATTERNS[:2, :2, :9] = TERNARY_DIGITS[:9, :2].T
-TERNARY_PATTERNS[2, 0, :3] = TERNARY_DIGITS[:3, 0]
+TERNARY_PATTERNS[0, :2, :9] = TERNARY_DIGITS[:9, :2].T
+TERNARY_PATTERNS[1, :3] = TERNARY_DIGITS[:16, :3].T
+TERNARY_PATTERNS[2, :3, :12] = (TERNARY_DIGITS[15:27, :3] - TERNARY_DIGITS[15, :3]).T
 # Added before entries are cut to whole numbers, so that equal tables do not round alike. Each 16 average a half.
 DITHER = ((np.arange(3 * SPAN) * 7 % 16 + 0.5) / 16).astype(np.float32)
 
@@ -77,16 +81,18 @@ def make_tables(weights: Floats, head: Head, margin: float, exact: Floats, table
                 index = min(span * SPAN + column, len(head.groups) - 1)
                 factor = head.factors[index] * gain if index == span * SPAN + column else np.float32(0)
                 for kind in range(kinds):
-                    table, first = splat(np.float32(0), 16), head.groups[index] * GROUP + kind * (8 - 2 * kinds)
+                    table, first = splat(np.float32(0), 16), head.groups[index] * GROUP + min(kind, 1) * (8 - 2 * kinds)
                     for digit in range(4):
                         pattern = load(head.patterns, (kind * 4 + digit) * 16, 16)
                         position = np.uint64(first + digit)
                         table = multiply_add(pattern, weights[position] * head.stretch[position], table)
-                    half = largest(table * factor)
-                    store(exact, (kind * SPAN + column) * 16, multiply_add(table, factor, half))
-                    reach += half
-            widest, start = max(widest, reach), start - np.float64(reach)
-        scale = scales[span] = widest * np.float32(2 / (255 - 4 * kinds))
+                    table *= factor
+                    most = largest(table)
+                    least = -most if kinds == 2 else smallest(table)
+                    store(exact, (kind * SPAN + column) * 16, table - least)
+                    reach, start = reach + (most - least), start + least
+            widest = max(widest, reach)
+        scale = scales[span] = widest / np.float32(255 - 4 * kinds)
         for index in range(kinds * SPAN):
             entries = multiply_add(load(exact, index * 16, 16), np.float32(1) / scale, DITHER[index])
             store(tables[span], index * 16, convert(convert(entries, np.int32), np.uint8))
@@ -101,10 +107,10 @@ def _sum_line(planes: Lanes, tables: Bytes, at: int) -> Lanes:
         low = lookup(load(tables, at, LINE), planes & 15)
         return low + lookup(load(tables, at + TILE_BYTES, LINE), planes >> 4)
     ninths = planes // 9
-    last = ninths // 9
+    capped = minimum(ninths, 15)
     sums = lookup(load(tables, at, LINE), planes - ninths * 9)
-    sums += lookup(load(tables, at + TILE_BYTES, LINE), ninths - last * 9)
-    return sums + lookup(load(tables, at + 2 * TILE_BYTES, LINE), last)
+    sums += lookup(load(tables, at + TILE_BYTES, LINE), capped)
+    return sums + lookup(load(tables, at + 2 * TILE_BYTES, LINE), ninths - capped)
 
 
 @inlined
