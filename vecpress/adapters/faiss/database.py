@@ -59,6 +59,10 @@ class Database:
         if error is not None:
             self._translate(error)
 
+    def __del__(self) -> None:
+        if self._connection:  # a store need not be closed, so SQLite is not to warn of it
+            self._connection.close()
+
     @property
     def connection(self) -> sqlite3.Connection:
         """Use it with the lock held. `changed` and `transaction` may replace it."""
@@ -162,7 +166,7 @@ class Database:
         assert self.path
         stamp = self._stamp() if frozen else None
         uri = f"{self.path.as_uri()}?{'immutable=1' if frozen else 'mode=rw'}"
-        connection = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+        connection = sqlite3.connect(uri, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         try:
             kind, version = _pragma(connection, "application_id"), _pragma(connection, "user_version")
             if kind != APPLICATION_ID:
