@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints
 from vecpress.kernels.jit import inlined, kernel
-from vecpress.kernels.simd import Lanes, keep_loops_rolled, load, lower, prefetch, splat, store, transposed, upper
-from vecpress.kernels.targets import lookup
+from vecpress.kernels.simd import Lanes, keep_loops_rolled, load, lower, prefetch, splat, store, upper
+from vecpress.kernels.targets import lookup, transposed
 
 BLOCK = 16  # rows
 SPAN = 16  # columns
@@ -59,15 +59,8 @@ def _from_tile(data: Bytes, at: int, lane: Lanes) -> Lanes:
 
 
 @inlined
-def _is_turned(rows: Rows, columns: int, span: int) -> bool:
+def is_turned(rows: Rows, columns: int, span: int) -> bool:
     return (rows.turned <= span) & (span < columns >> 4)
-
-
-@inlined
-def load_tile(rows: Rows, columns: int, span: int, block: int) -> Lanes:
-    """A tile [TILE_BYTES], column after column."""
-    tile = load(rows.data, tile_at(span, block, len(rows.alive), columns), TILE_BYTES)
-    return transposed(tile) if _is_turned(rows, columns, span) else tile
 
 
 @inlined
@@ -75,7 +68,7 @@ def prefetch_row(rows: Rows, columns: int, slot: int) -> None:
     keep_loops_rolled()
     for span in range(-(-columns // SPAN)):
         at = tile_at(span, slot >> 4, len(rows.alive), columns)
-        if _is_turned(rows, columns, span):
+        if is_turned(rows, columns, span):
             prefetch(rows.data, at + (slot & 15) * SPAN)
         else:
             prefetch_tile(rows.data, at)
@@ -88,7 +81,7 @@ def read_row(rows: Rows, columns: int, slot: int, row: Bytes) -> None:
     lane = splat(np.uint8(slot & 15), LINE)
     for span in range(-(-columns // SPAN)):
         at = tile_at(span, slot >> 4, len(rows.alive), columns)
-        if _is_turned(rows, columns, span):
+        if is_turned(rows, columns, span):
             store(row, span * SPAN, load(rows.data, at + (slot & 15) * SPAN, SPAN))
         else:
             store(row, span * SPAN, _from_tile(rows.data, at, lane))

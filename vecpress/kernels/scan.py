@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats
-from vecpress.kernels.blocks import BLOCK, LINE, SPAN, TILE_BYTES
+from vecpress.kernels.blocks import LINE, SPAN, TILE_BYTES
 from vecpress.kernels.jit import inlined, step
 from vecpress.kernels.planes import BINARY_DIGITS, GROUP, TERNARY_DIGITS
 from vecpress.kernels.simd import (
@@ -25,10 +25,9 @@ from vecpress.kernels.simd import (
     splat,
     store,
     total,
-    transposed,
     upper,
 )
-from vecpress.kernels.targets import dot, lookup
+from vecpress.kernels.targets import column_sums, lookup
 
 # For each table of a byte [tables, 4 digits, 16 entries], what each digit is at each entry. Binary tables start at
 # digits 0 and 4 of a group. The first ternary one has two digits, and the others share the 27 values of the last three:
@@ -119,6 +118,4 @@ def sum_tile(tile: Lanes, tables: Bytes, span: int) -> Lanes:
     at, front, back = span * tables.shape[1], lower(tile), upper(tile)
     sums = _sum_line(lower(front), tables, at) + _sum_line(upper(front), tables, at + LINE)
     sums += _sum_line(lower(back), tables, at + 2 * LINE) + _sum_line(upper(back), tables, at + 3 * LINE)
-    # `dot` adds each row's four bytes, but takes them as signed.
-    signed = transposed(sums + 128)
-    return convert(dot(splat(np.int32(4 * 128), BLOCK), splat(np.int8(1), LINE), signed), np.float32)
+    return convert(column_sums(sums), np.float32)

@@ -7,7 +7,7 @@ order, each by all queries of a batch that still want it, while it is in the cac
 import numpy as np
 
 from vecpress.arrays import Bytes, Floats, Ints
-from vecpress.kernels.blocks import BLOCK, Bits, Rows, load_tile, prefetch_tile, tile_at
+from vecpress.kernels.blocks import BLOCK, TILE_BYTES, Bits, Rows, is_turned, prefetch_tile, tile_at
 from vecpress.kernels.jit import inlined, kernel, step
 from vecpress.kernels.lists import centroid_products, to_promise
 from vecpress.kernels.plan import (
@@ -32,7 +32,18 @@ from vecpress.kernels.plan import (
 )
 from vecpress.kernels.rescore import hold, settle
 from vecpress.kernels.scan import make_tables, sum_tile
-from vecpress.kernels.simd import Lanes, largest, load, lowest_bit, mask_bits, multiply_add, prefetch, splat, where
+from vecpress.kernels.simd import (
+    Lanes,
+    largest,
+    load,
+    lowest_bit,
+    mask_bits,
+    multiply_add,
+    prefetch,
+    splat,
+    where,
+)
+from vecpress.kernels.targets import transposed
 from vecpress.kernels.top import LANES, NOTHING, best_index, open_heap, sort_heap, take_best
 
 RUN_BYTES = 1 << 14  # without lists, a batch takes turns on this much of the head, in the first-level cache
@@ -45,11 +56,17 @@ def _bounds(rows: Rows, columns: int, tables: Bytes, scales: Floats, pull: float
     """The bounds [BLOCK] on a block's scores. Meanwhile the `upcoming` block is fetched, unless it is the same."""
     blocks, spans = len(rows.alive), len(tables)
     sums = splat(scales[spans], BLOCK)
-    for span in range(spans):
+    plain = min(spans, rows.turned, columns >> 4)  # the hot loop has only whole tiles that are not turned
+    for span in range(plain):
         if upcoming != block:
-            prefetch_tile(rows.data, tile_at(span, upcoming, blocks, columns))
-        tile = sum_tile(load_tile(rows, columns, span, block), tables, span)
-        sums = multiply_add(tile, scales[np.uint64(span)], sums)
+            prefetch_tile(rows.data, (span * blocks + upcoming) * TILE_BYTES)
+        tile = load(rows.data, (span * blocks + block) * TILE_BYTES, TILE_BYTES)
+        sums = multiply_add(sum_tile(tile, tables, span), scales[np.uint64(span)], sums)
+    for span in range(plain, spans):
+        prefetch_tile(rows.data, tile_at(span, upcoming, blocks, columns))
+        tile = load(rows.data, tile_at(span, block, blocks, columns), TILE_BYTES)
+        tile = transposed(tile) if is_turned(rows, columns, span) else tile
+        sums = multiply_add(sum_tile(tile, tables, span), scales[np.uint64(span)], sums)
     prefetch(rows.terms, upcoming * 2 * BLOCK)
     prefetch(rows.terms, upcoming * 2 * BLOCK + BLOCK)
     offsets = load(rows.terms, block * 2 * BLOCK + BLOCK, BLOCK) * pull

@@ -186,13 +186,6 @@ def deinterleave(context: Any, builder: Any, signature: Any, vector: Any) -> Any
     return pick(builder, vector, vector, [*range(0, vector.type.count, 2), *range(1, vector.type.count, 2)])
 
 
-@primitive(lambda matrix: matrix)
-def transposed(context: Any, builder: Any, signature: Any, matrix: Any) -> Any:
-    """The columns, one after another, of rows of 16 lanes."""
-    count = matrix.type.count
-    return pick(builder, matrix, matrix, [row + column for column in range(16) for row in range(0, count, 16)])
-
-
 @primitive(lambda mask: types.int64)
 def mask_bits(context: Any, builder: Any, signature: Any, mask: Any) -> Any:
     """A comparison of up to 64 lanes as an integer, the first lane in the lowest bit."""

@@ -39,7 +39,11 @@ def _by_register(builder: Any, body: Callable[..., Any], *vectors: Any) -> Any:
         lanes = [range(side * v.type.count // 2, (side + 1) * v.type.count // 2) for v in vectors]
         parts = [pick(builder, vector, vector, half) for vector, half in zip(vectors, lanes, strict=True)]
         halves.append(_by_register(builder, body, *parts))
-    return pick(builder, halves[0], halves[1], range(2 * halves[0].type.count))
+    return _joined(builder, *halves)
+
+
+def _joined(builder: Any, low: Any, high: Any) -> Any:
+    return pick(builder, low, high, range(2 * low.type.count))
 
 
 def _portable_dot(builder: Any, sums: Any, left: Any, right: Any) -> Any:
@@ -96,6 +100,37 @@ def dot(context: Any, builder: Any, signature: Any, *vectors: Any) -> Any:
     return _by_register(
         builder, of_bytes if left.type.element == INT8 else of_words, sums, left, builder.bitcast(right, left.type)
     )
+
+
+@primitive(lambda rows: Vector(types.int32, 16))
+def column_sums(context: Any, builder: Any, signature: Any, rows: Any) -> Any:
+    """Of four rows of 16 unsigned bytes."""
+    sums = ir.VectorType(INT32, 16)
+    if LEVEL == "avx512-vnni":
+        columns = pick(builder, rows, rows, [lane % 4 * 16 + lane // 4 for lane in range(64)])
+        return _vnni(builder, "vpdpbusd", sums(None), columns, rows.type([1] * 64))
+    wide = builder.zext(rows, ir.VectorType(INT16, 64))
+    for half in (32, 16):
+        wide = builder.add(*(pick(builder, wide, wide, range(start, start + half)) for start in (0, half)))
+    return builder.zext(wide, sums)
+
+
+@primitive(lambda square: square)
+def transposed(context: Any, builder: Any, signature: Any, square: Any) -> Any:
+    """Of 16 by 16 bytes. Each stage rotates five bits of a byte's place, which costs one instruction a register."""
+    size = REGISTER_BYTES
+    parts = [pick(builder, square, square, range(start, start + size)) for start in range(0, 256, size)]
+    for bit in (7, 6, 5, 4):
+        places = [at & 0xF0 & ~(1 << bit) | (at & 1) << bit | (at >> bit & 1) << 3 | at >> 1 & 7 for at in range(256)]
+        former, parts = parts, []
+        for start in range(0, 256, size):
+            wanted = places[start : start + size]
+            first, second = min(wanted) // size, max(wanted) // size
+            lanes = [place % size + size * (place // size != first) for place in wanted]
+            parts.append(pick(builder, former[first], former[second], lanes))
+    while len(parts) > 1:
+        parts = [_joined(builder, *pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
 
 
 @primitive(lambda halves: Vector(types.float32, halves.lanes))
