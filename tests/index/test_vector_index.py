@@ -92,6 +92,16 @@ def test_shortcuts_keep_recall_and_memory_stays_small(spec, metric):
     assert index.nbytes <= 1.15 * 12_000 * (index.codec.code_size + 8)
 
 
+@pytest.mark.parametrize("spec", ["int8", "ternary", "trellis"])
+@pytest.mark.parametrize("metric", ["dot", "l2"])
+@pytest.mark.parametrize("length", [1e-14, 1e14])
+def test_the_shortest_and_longest_vectors_are_found_alike(spec, metric, length):
+    vectors = clustered(8400, 48) * np.float32(length)
+    index, codes = filled(spec, vectors[100:], metric)
+    assert_best(index, vectors[:5], codes, np.arange(8300), 10, exact=True)
+    assert shortcut_recall(index, vectors[:100]) >= 0.975
+
+
 @pytest.fixture(scope="module")
 def large():
     return filled("trellis", clustered(30_000, 96, topics=300))

@@ -91,7 +91,7 @@ def read_row(rows: Rows, columns: int, slot: int, row: Bytes) -> None:
 def read_rows(
     data: Bytes,
     terms: Floats,
-    id_words: Order,
+    id_words: NDArray[np.uint32],
     alive: Bits,
     turned: int,
     order: Order,

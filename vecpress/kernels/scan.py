@@ -19,6 +19,7 @@ from vecpress.kernels.simd import (
     largest,
     load,
     lower,
+    maximum,
     minimum,
     multiply_add,
     smallest,
@@ -57,23 +58,27 @@ def make_tables(weights: Floats, head: Head, margin: float, exact: Floats, table
 
     After the spans' scales come the sum's starting value, and the margin in it. `exact` is scratch for one span.
     """
-    seen = unseen = energy = captured = splat(np.float32(0), GROUP)
+    seen = unseen = energy = captured = peaks = splat(np.float32(0), GROUP)
+    for at in range(0, len(head.stretch), GROUP):
+        stretched = load(weights, at, GROUP) * load(head.stretch, at, GROUP)
+        peaks = maximum(peaks, maximum(stretched, stretched * -1))
+    unit = max(largest(peaks), np.float32(1e-37))  # in which squares neither overflow nor vanish
     for group in range(head.shares.shape[1]):
         held, missed = head.shares[0, group], head.shares[1, group]
         plain = load(weights, group * GROUP, GROUP)
-        stretched = plain * load(head.stretch, group * GROUP, GROUP)
+        stretched = plain * load(head.stretch, group * GROUP, GROUP) * (np.float32(1) / unit)
         squares = stretched * stretched
         seen, unseen = seen + squares * held, unseen + squares * missed
         energy, captured = energy + plain * plain, captured + plain * plain * (held / (held + missed))
     # A neighbour resembles the query in the planes that are not read as well, so the head's part is scaled up.
     gain = min(total(energy) / max(total(captured), np.float32(1e-37)), np.float32(8))
     gain = max(gain, np.float32(1))
-    variance = np.float64(total(seen)) * (gain - 1) ** 2 + total(unseen)
+    variance = (np.float64(total(seen)) * (gain - 1) ** 2 + total(unseen)) * np.float64(unit) ** 2
 
     kinds, spans = len(head.patterns), len(tables)
     start = 0.0
     for span in range(spans):
-        widest = np.float32(1e-30)
+        widest = np.float32(1e-35)
         for lane in range(4):  # a byte lane adds up every fourth column of a span, and must not overflow
             reach = np.float32(0)
             for column in range(lane, SPAN, 4):

@@ -32,17 +32,7 @@ from vecpress.kernels.plan import (
 )
 from vecpress.kernels.rescore import hold, settle
 from vecpress.kernels.scan import make_tables, sum_tile
-from vecpress.kernels.simd import (
-    Lanes,
-    largest,
-    load,
-    lowest_bit,
-    mask_bits,
-    multiply_add,
-    prefetch,
-    splat,
-    where,
-)
+from vecpress.kernels.simd import Lanes, largest, load, lowest_bit, mask_bits, multiply_add, prefetch, splat, where
 from vecpress.kernels.targets import transposed
 from vecpress.kernels.top import LANES, NOTHING, best_index, open_heap, sort_heap, take_best
 
@@ -110,6 +100,34 @@ def _plan_visit(visit: Ints, start: int, stop: int, queries: int, index: int) ->
     visit[START], visit[STOP], visit[QUERIES], visit[LIST] = start, stop, queries, index
 
 
+@inlined
+def _plan_seeds(plan: Plan, scratch: Scratch, query: int) -> None:
+    """Make a query's most promising lists the first visits, best first."""
+    promises, peaks, starts = scratch.promises[query], scratch.list_peaks, plan.lists.starts
+    for run in range(len(promises) // LANES):
+        peaks[run] = largest(load(promises, run * LANES, LANES))
+    for seed in range(plan.seeds):
+        run = best_index(peaks, len(promises) // LANES)
+        scratch.floats[seed] = peaks[run]
+        index = min(take_best(promises, peaks, run), len(starts) - 2)
+        _plan_visit(scratch.visits[seed], starts[index], starts[index + 1], 1 << query, index)
+    for seed in range(plan.seeds):
+        promises[scratch.visits[seed, LIST]] = scratch.floats[seed]
+
+
+@inlined
+def _want_the_rest(plan: Plan, scratch: Scratch, query: int) -> None:
+    """Mark the lists, other than its seeds, that reach a query's bar."""
+    promises = scratch.promises[query]
+    for seed in range(plan.seeds):
+        promises[scratch.visits[seed, LIST]] = NOTHING
+    for start in range(0, len(promises), LANES):
+        mask = mask_bits(load(promises, start, LANES) >= scratch.numbers[query, BAR])
+        while mask:
+            scratch.wanted[np.uint64(start + lowest_bit(mask))] |= 1 << query
+            mask &= mask - 1
+
+
 @kernel
 def search(
     weights: Floats,
@@ -146,25 +164,11 @@ def search(
         numbers[FLOOR] = scores[query, 0] - constants[query]
         if plan.seeds:
             numbers[MEAN], numbers[LENGTH] = to_promise(weights[query], pulls[query], plan.lists, promises)
-            for run in range(len(promises) // LANES):
-                scratch.list_peaks[run] = largest(load(promises, run * LANES, LANES))
-            for seed in range(plan.seeds):
-                run = best_index(scratch.list_peaks, len(promises) // LANES)
-                scratch.floats[seed] = scratch.list_peaks[run]
-                index = min(take_best(promises, scratch.list_peaks, run), len(starts) - 2)
-                _plan_visit(visits[seed], starts[index], starts[index + 1], 1 << query, index)
-            for seed in range(plan.seeds):
-                promises[visits[seed, LIST]] = scratch.floats[seed]
-            numbers[BAR] = -3e38
+            numbers[BAR] = NOTHING
+            _plan_seeds(plan, scratch, query)
             _visit(rows, chosen, plan, scratch, visits[: plan.seeds], scores, ids)
-            for seed in range(plan.seeds):
-                promises[visits[seed, LIST]] = NOTHING
             settle(rows, plan, scratch, query, scores[query], ids[query], parts > 1)
-            for start in range(0, len(promises), LANES):
-                mask = mask_bits(load(promises, start, LANES) >= numbers[BAR])
-                while mask:
-                    scratch.wanted[np.uint64(start + lowest_bit(mask))] |= 1 << query
-                    mask &= mask - 1
+            _want_the_rest(plan, scratch, query)
         for place in range(ids.shape[1] if part else 0):
             ids[query, place] = -1
 
