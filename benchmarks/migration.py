@@ -35,10 +35,25 @@ TARGETS = {
     "FAISS file": ("faiss:{}.faiss", None),
     "Parquet": ("{}.parquet", None),
 }
+# Each runs in a process of its own, with a source and a target, and prints what the target holds and the peak.
+MIGRATE = """
+report = vecpress.migrate(source, target, min_recall=0)
+held = report.ram_bytes or (0 if target.endswith(".parquet") else report.bytes_after)
+"""
+FILL_DIRECTLY = """
+from vecpress.migration import open_source
+rows = open_source(source)
+with vecpress.open(target, sample=next(rows.batches(16_384)).vectors, migration={"source": ""}) as store:
+    for batch in rows.batches(4096):
+        store.write(batch)
+    store.optimize()
+    held = store.info()["ram_bytes"]
+"""
 PEAK_MEMORY = """
 import re, sys, vecpress
-report = vecpress.migrate(sys.argv[1], sys.argv[2], min_recall=0)
-print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024, report.ram_bytes or 0)
+source, target = sys.argv[1:]
+{}
+print(held, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024)
 """
 
 
@@ -132,6 +147,7 @@ def copying(bench: Bench) -> Table:
     small, large = bench.parquet(10_000), bench.parquet(100_000)
     sources = {".npy": bench.npy(bench.vectors), "Parquet": large, "Parquet, 10,000 rows": small}
     sources |= {f"{name}, 10,000 rows": bench.migrate(small, name).target for name in ("plain Qdrant", "plain Chroma")}
+    sources["local"] = bench.migrate(large, "local").target
     pairs = [(name, "local") for name in sources if name != "Parquet, 10,000 rows"]
     pairs += [
         (name, target)
@@ -140,7 +156,7 @@ def copying(bench: Bench) -> Table:
         if "10,000" in name and (target in name or "Parquet" in name)
     ]
     for name, target in pairs:
-        trials = [_copy_once(bench, sources[name], target) for _ in range(2)]
+        trials = [_copy_once(bench, sources[name], target) for _ in range(3 if target == "local" else 2)]
         records, read, write, copy, whole = np.min(trials, axis=0)
         rates = [f"{records / seconds:,.0f}" for seconds in (read, write, copy)]
         rows.append([name, target, *rates, f"{max(read, write) / copy:.0%}", f"{max(read, write) / whole:.0%}"])
@@ -193,14 +209,23 @@ def predictions(bench: Bench) -> Table:
 
 
 def memory(bench: Bench) -> Table:
-    rows, sources = [], {size: bench.synthetic(size, 128) for size in (1000, 100_000, 1_000_000)}
-    for target in ("Parquet", "local"):
-        for size, source in sources.items():
-            command = [sys.executable, "-c", PEAK_MEMORY, source, bench.fresh(TARGETS[target][0])]
-            peak, held = map(int, subprocess.check_output(command).split())
-            if size > 1000:  # the first run only fills the kernels' cache
-                rows.append([target, f"{size:,}", *map(format_bytes, (peak, held, peak - held))])
-    return ["target", "rows", "peak resident", "held by the target", "the rest"], rows
+    def run(job: str, source: str, target: str) -> list[int]:
+        command = [sys.executable, "-c", PEAK_MEMORY.format(job), source, bench.fresh(TARGETS[target][0])]
+        return list(map(int, subprocess.check_output(command).split()))
+
+    sources = {size: {".npy": bench.synthetic(size, 128)} for size in (10_000, 100_000, 1_000_000)}
+    for files in sources.values():
+        (index := faiss.IndexFlatIP(128)).add(np.load(files[".npy"]))
+        faiss.write_index(index, files.setdefault("FAISS Flat", bench.fresh("{}.faiss")))
+    rows = []
+    for name, target in (".npy", "Parquet"), ("FAISS Flat", "Parquet"), (".npy", "FAISS file"), (".npy", "local"):
+        for size, files in sources.items():
+            held, peak = run(MIGRATE, files[name], target)
+            direct = run(FILL_DIRECTLY, files[name], target)[1] if target == "local" else None
+            if size > 10_000:  # the first run only fills the kernels' cache
+                figures = map(format_bytes, (peak, held, peak - held))
+                rows.append([name, target, f"{size:,}", *figures, format_bytes(direct) if direct else ""])
+    return ["source", "target", "rows", "peak resident", "held by the target", "the rest", "filled directly"], rows
 
 
 def sizes(bench: Bench) -> Table:

@@ -138,6 +138,16 @@ def test_advice_predicts_what_the_migration_measures(kind, tmp_path):
     assert advice.choice.disk_bytes == pytest.approx(report.bytes_after, rel=0.15)
 
 
+def test_what_a_graph_loses_is_predicted_and_not_blamed_on_the_codec(tmp_path):
+    np.save(source := tmp_path / "v.npy", unit_vectors(5000, 128))  # random directions are hard for a graph
+    advice = vecpress.advise(source, 0.8, target=f"chroma:{tmp_path}/db#docs")
+    report = vecpress.migrate(source, advice.target, "int8", min_recall=0.97)
+    predicted = {option.codec: option.recall for option in advice.options}
+    assert predicted["int8"] == pytest.approx(report.recall, abs=0.02)
+    assert "graph is predicted to miss" in advice.notes[-1]
+    assert "no codec is predicted to reach it" in report.problems[0]
+
+
 def test_a_chroma_server_that_stops_mid_run(tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "BATCH_ROWS", 100)
     source = write_jsonl(tmp_path / "rows.jsonl", make_rows(400))

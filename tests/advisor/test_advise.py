@@ -44,7 +44,24 @@ def test_a_small_pool_predicts_the_recall_of_the_whole(monkeypatch, tmp_path, sp
         whole = queries.neighbourhoods()
     assert len(pooled.pool) < 12_000 < len(whole.pool)
     codec = fitted(spec, survey.sample, "cosine")
-    assert pooled.recall(codec) == pytest.approx(whole.recall(codec), abs=0.02)
+    assert pooled.recall(pooled.ranking(codec)) == pytest.approx(whole.recall(whole.ranking(codec)), abs=0.02)
+
+
+def test_coarse_codecs_are_judged_on_the_whole_source(tmp_path):
+    """Under dot, a few long vectors are every query's neighbours, so the pool says little of the others."""
+    lengths = np.random.default_rng(1).lognormal(0, 0.3, (13_000, 1))
+    np.save(tmp_path / "v.npy", (unit_vectors(13_000, 32) + 0.3) * lengths)
+    (option,) = (it for it in vecpress.advise(tmp_path / "v.npy", metric="dot").options if it.codec == "binary")
+    report = vecpress.migrate(tmp_path / "v.npy", f"faiss:{tmp_path}/store", "binary", metric="dot", min_recall=0)
+    assert option.recall == pytest.approx(report.recall, abs=0.01)
+
+
+def test_it_says_if_ids_are_row_numbers_and_if_the_source_is_smaller(tmp_path):
+    np.savez(source := tmp_path / "v.npz", vectors=unit_vectors(20), key=np.arange(20))
+    assert "--id-column" in vecpress.advise(source).notes[-1]
+    report = vecpress.migrate(source, tmp_path / "v.faiss", id_column="key", min_recall=0)
+    assert report.notes == []
+    assert "already smaller" in vecpress.advise(report.target).notes[-1]
 
 
 def option(name, recall, disk, ram=1, own=False):

@@ -128,6 +128,11 @@ def test_tiny_sources_fix_no_calibration(count, dim):
         assert (len(store), store.codec.is_fitted) == (count, False)
 
 
+def test_vectors_too_wide_to_fit_to_get_the_unfitted_default():
+    np.save("v.npy", unit_vectors(256, 8200))
+    assert vecpress.migrate("v.npy", "faiss:store", min_recall=0).codec == "trellis:bits=8"
+
+
 def test_the_sample_comes_from_the_whole_source(monkeypatch):
     monkeypatch.setattr(survey, "SAMPLE_ROWS", 300)
     by_topic = unit_vectors(2000) + 3 * np.repeat(np.eye(16, dtype=np.float32)[:4], 500, axis=0)

@@ -4,6 +4,8 @@ import math
 import os
 import shlex
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
 from vecpress.adapters.locations import Location, parse_location
@@ -15,10 +17,11 @@ from vecpress.migration.sources import DATABASES, Place, SourceOptions, left_beh
 from vecpress.migration.survey import UNREADABLE, Progress, Survey
 from vecpress.migration.targets import is_stock_file
 from vecpress.migration.verification import MIN_RECALL, check_share
-from vecpress.units import parse_bytes
+from vecpress.units import format_bytes, parse_bytes
 
 DEFAULT_RECALL = 0.95
 PREDICTION_ERROR = 0.02
+NOTABLE_SEARCH_LOSS = 0.03
 
 
 def advise(
@@ -43,11 +46,15 @@ def advise(
     origin = locate(source)
     destination = _destination(origin, target)
     left = left_behind(reading)
-    with open_source(origin, reading) as records:
+    with (
+        open_source(origin, reading) as records,
+        TemporaryDirectory(prefix="vecpress-", ignore_cleanup_errors=True) as folder,
+    ):
         survey = Survey(records, reading, progress, leave_also=[*records.extras, UNREADABLE])
         probes = Probes(survey, queries)
-        trials = Trials(survey, probes.neighbourhoods(), destination.kind, real_queries=queries is not None)
-    options = sorted(trials.run(), key=lambda option: option.size)
+        trials = Trials(probes, destination.kind, Path(folder))
+        options = sorted(trials.run(), key=lambda option: option.size)
+        present_size = records.disk_bytes() if records.lossy else None
     advice = Advice(
         source=str(origin),
         target=str(destination),
@@ -59,10 +66,17 @@ def advise(
         goal=goal,
         options=options,
         choice=goal.best([option for option in options if option.codec]),
-        notes=[trials.timing_note],
+        notes=[trials.timing_note, *records.notes],
     )
     if records.lossy:
         advice.notes.append(f"The source holds lossy codes ({records.lossy}); recall is against them, decoded.")
+    if trials.search_loss > NOTABLE_SEARCH_LOSS:
+        advice.notes.append(
+            f"{STORE_NAMES[advice.store]}'s graph is predicted to miss {trials.search_loss:.0%} of the neighbours, "
+            "whatever the codec. A search with more candidates= finds more, and so does the local store."
+        )
+    if advice.choice and present_size and present_size < advice.choice.disk_bytes:
+        advice.notes.append(f"The source is already smaller than this choice: it takes {format_bytes(present_size)}.")
     if obstacles := sorted({*records.extras, *[UNREADABLE] * bool(survey.unreadable_count)}.difference(left)):
         flags = " ".join(f"--leave-behind {name}" for name in obstacles)
         advice.notes.append(f"The source has parts that cannot be carried; migrate will stop unless you add {flags}.")

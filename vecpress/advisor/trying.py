@@ -1,63 +1,58 @@
 """The trials: each codec's recall, the whole store's size, and the time of a query."""
 
-import statistics
-import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
-
 from vecpress import codecs
-from vecpress.adapters.connecting import connect
+from vecpress.adapters.database.plain import plain_description
 from vecpress.adapters.description import Description
-from vecpress.adapters.locations import Kind, Location
-from vecpress.adapters.protocol import Rows
+from vecpress.adapters.locations import Kind
 from vecpress.advisor.advice import Option
-from vecpress.arrays import Bytes, sample_rows
+from vecpress.advisor.mockups import Mockups
 from vecpress.codecs import Codec
 from vecpress.codecs.route_choice import choose_route
 from vecpress.codecs.routes import Route
-from vecpress.evaluation.trials import SEARCH_LOSS, Neighbourhoods, each_fitted, ladder
+from vecpress.evaluation.trials import COARSE_RECALL, MIN_ROWS_TO_FIT, SEARCH_LOSS, each_fitted, fitted, ladder
+from vecpress.migration.probes import Probes
 from vecpress.migration.sources import DATABASES
-from vecpress.migration.survey import Survey
 from vecpress.migration.targets import PLAIN
-from vecpress.store import Store, ranking
 
 BESIDE_THE_LADDER = ("clark", "binary", "ternary", "int4")
-TIMED_DATABASE_ROWS = 500  # filling a database is slow, and its time goes mostly into fetching the candidates
-TIMED_QUERIES = 15
 SHORTCUTS_FROM = 10_000  # rows; below, a store finds nearly all that a full scan would
 
 
 class Trials:
     """Codecs are fitted to the sample that a migration would draw, and judged by the queries that it would use."""
 
-    def __init__(self, survey: Survey, neighbourhoods: Neighbourhoods, kind: Kind, real_queries: bool) -> None:
-        self._survey, self._near, self._kind = survey, neighbourhoods, kind
-        self._in_database = kind in DATABASES
-        # Routes and graphs are built from documents, and lose more on queries that are unlike those.
-        self._loss = SEARCH_LOSS * (2 if self._in_database and real_queries else 1)
+    def __init__(self, probes: Probes, kind: Kind, folder: Path) -> None:
+        self._probes, self._survey, self._near = probes, probes.survey, probes.neighbourhoods()
+        self._kind, self._in_database = kind, kind in DATABASES
+        self._mockups = Mockups(probes, self._near, kind, folder)
         self._sizes = import_module(f"vecpress.adapters.{kind}.sizes")
-        rows = np.arange(len(neighbourhoods.pool))
-        self._timed = sample_rows(rows, TIMED_DATABASE_ROWS) if self._in_database else rows
-        own = f", and for Qdrant's own options a scan of {len(rows):,}" * (kind == "qdrant")
-        self.timing_note = f"Query times are for a store of {len(self._timed):,} sampled rows{own}."
+        own = f", and for Qdrant's own options a scan of {len(self._near.pool):,}" * (kind == "qdrant")
+        self.timing_note = f"Query times are for a store of {len(self._mockups.timed_rows):,} sampled rows{own}."
 
     def run(self) -> Iterator[Option]:
-        specs = [*ladder(self._survey.dim), *BESIDE_THE_LADDER]
-        with tempfile.TemporaryDirectory(prefix="vecpress-", ignore_cleanup_errors=True) as folder:
-            for done, (spec, codec) in enumerate(each_fitted(specs, self._survey.sample, self._survey.metric)):
-                self._survey.progress("Trying codecs", done, len(specs))
-                if not (self._in_database and spec == "float16"):  # with its route, it is about as large as floats
-                    yield self._try(spec, codec, Location(self._kind, Path(folder), name=f"trial-{done}"))
+        specs, coarse = [*ladder(self._survey.dim), *BESIDE_THE_LADDER], []
+        if self._in_database:
+            specs.remove("float16")  # with its route, it is about as large as floats
+        for done, (spec, codec) in enumerate(each_fitted(specs, self._survey.sample, self._survey.metric)):
+            self._survey.progress("Trying codecs", done, len(specs))
+            option = self._try(spec, codec)
+            if option.recall < COARSE_RECALL and option.codec != PLAIN and self._near.rows > len(self._near.pool):
+                coarse.append((option, codec))
+            else:
+                yield option
+        recalls = self._probes.scanned_recalls([codec for _, codec in coarse], self.search_loss)
+        for (option, _), recall in zip(coarse, recalls, strict=True):
+            yield replace(option, recall=recall)
         self._survey.progress("Trying the store's own quantizers", 0, None)
         yield from {"faiss": self._faiss_options, "qdrant": self._qdrant_options}.get(self._kind, list)()
 
-    def _try(self, spec: str, codec: Codec, place: Location) -> Option:
+    def _try(self, spec: str, codec: Codec) -> Option:
         survey, plain = self._survey, self._in_database and spec == "float32"
         codes = codec.encode(self._near.pool)
         description = Description(codec=codec, route=Route(codec) if plain else self._route_for(codec))
@@ -69,14 +64,27 @@ class Trials:
             name=f"{PLAIN} (plain floats)" if plain else spec,
             codec=PLAIN if plain else spec,
             code_size=codec.code_size,
-            recall=self._after_shortcuts(self._near.recall(codec, codes)),
+            recall=self._near.recall(self._near.ranking(codec, codes), self._plain_loss if plain else self.search_loss),
             ram_bytes=ram,
             disk_bytes=disk,
-            query_ms=self._query_ms(description, codes[self._timed], place, plain),
+            query_ms=self._mockups.query_ms(description, codes, plain),
         )
 
-    def _after_shortcuts(self, recall: float) -> float:
-        return recall * (1 - self._loss * min(self._survey.vector_count / SHORTCUTS_FROM, 1))
+    @cached_property
+    def search_loss(self) -> float:
+        """The share of a full scan's answers that the store's shortcuts cost. The local store tunes its own."""
+        usual = SEARCH_LOSS * min(self._survey.vector_count / SHORTCUTS_FROM, 1)
+        if not self._in_database or self._near.rows < MIN_ROWS_TO_FIT:
+            return usual
+        smallest = fitted("binary", self._survey.sample, self._survey.metric)
+        return max(usual, self._mockups.graph_loss(Description(codec=smallest, route=self._route_for(smallest))))
+
+    @cached_property
+    def _plain_loss(self) -> float:
+        """The same for the database's graph of floats, which is tried only on vectors that graphs find hard."""
+        if self.search_loss <= 2 * SEARCH_LOSS:
+            return self.search_loss
+        return self._mockups.graph_loss(plain_description(self._survey.dim, self._survey.metric, None), plain=True)
 
     def _route_for(self, codec: Codec) -> Route | None:
         if not self._in_database:
@@ -89,21 +97,6 @@ class Trials:
         survey = self._survey
         return choose_route(codecs.codec("float32", survey.dim, survey.metric), survey.sample, survey.vector_count)
 
-    def _query_ms(self, description: Description, codes: Bytes, place: Location, plain: bool) -> float:
-        """The median, in a real store that reranks as many candidates as the whole one would."""
-        vectors, route = self._near.pool[self._timed], description.route
-        adapter = connect(place, **{"plain": True} if plain else {}) if self._in_database else connect(None)
-        adapter.create(description)
-        with Store(adapter, candidates=ranking.candidate_count(description, 10, self._survey.vector_count)) as store:
-            rows = Rows([(row, None, {}) for row in range(len(codes))], codes, np.ones(len(codes), bool))
-            adapter.write(rows, route.of_rows(vectors) if route else vectors)
-            times = []
-            for query in self._near.queries[np.arange(TIMED_QUERIES) % len(self._near.queries)]:
-                start = time.perf_counter()
-                store.search(query)
-                times.append(time.perf_counter() - start)
-        return 1000 * statistics.median(times)
-
     def _faiss_options(self) -> Iterator[Option]:
         """A FAISS file has no room for records, so each is charged what the local store takes for them."""
         from vecpress.adapters.faiss.quantizers import stock_options
@@ -115,7 +108,7 @@ class Trials:
                 name=f"FAISS {own.factory}",
                 codec=None,
                 code_size=own.code_size,
-                recall=self._near.recall_of_rows(own.found),
+                recall=self._near.recall(own.found),
                 ram_bytes=survey.count * (own.code_size + 8),
                 disk_bytes=survey.count * own.code_size + records,
                 query_ms=1000 * own.seconds,
@@ -132,7 +125,7 @@ class Trials:
                 name=f"Qdrant {own.name}",
                 codec=None,
                 code_size=None,
-                recall=self._after_shortcuts(self._near.recall_of_rows(own.found)),
+                recall=self._near.recall(own.found, self._plain_loss),
                 ram_bytes=round(survey.count * own.ram_per_row),
                 disk_bytes=round(survey.count * own.disk_per_row) + disk - ram,
                 query_ms=1000 * own.seconds,

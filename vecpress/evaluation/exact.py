@@ -38,13 +38,16 @@ class RunningTopK:
         self.seen = 0
         self.scores: Floats = np.empty((n_queries, 0), np.float32)  # [q, min(k, seen)], best first
         self.rows: Ints = np.empty((n_queries, 0), np.int64)
+        self.carried: Floats = self.scores
 
-    def push(self, scores: Floats) -> None:
-        """Take in the scores [q, n] of the next n rows."""
+    def push(self, scores: Floats, carry: Floats | None = None) -> None:
+        """Take in the scores [q, n] of the next n rows. Of `carry` [q, n], the best rows' values stay in `carried`."""
         best, columns = self._contenders(scores)
-        rows = np.hstack([self.rows, columns + self.seen])
         self.scores, kept = top_k(np.hstack([self.scores, best]), self.k)
-        self.rows = np.take_along_axis(rows, kept, axis=1)
+        self.rows = np.take_along_axis(np.hstack([self.rows, columns + self.seen]), kept, axis=1)
+        if carry is not None:
+            values = np.hstack([self.carried, np.take_along_axis(carry, columns, axis=1)])
+            self.carried = np.take_along_axis(values, kept, axis=1)
         self.seen += scores.shape[1]
 
     def _contenders(self, scores: Floats) -> tuple[Floats, Ints]:

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vecpress import codecs
-from vecpress.arrays import Bytes, Floats, Ints, Metric
+from vecpress.arrays import Bytes, Floats, Ints, Mask, Metric
 from vecpress.codecs import Codec
+from vecpress.codecs.trellis import MAX_FITTED_DIM
 from vecpress.errors import InputError
 from vecpress.evaluation.exact import top_k
 from vecpress.evaluation.recall import ties_with_best
 
 MIN_ROWS_TO_FIT = 256  # fewer say too little of the rows to come, so a codec that works unfitted stays so
 SEARCH_LOSS = 0.01  # of recall, that a store's shortcuts usually cost on top of the codec's
+COARSE_RECALL = 0.8  # below it, a codec loses neighbours to rows that are too far away to be in the pool
 TRELLIS_BITS = (1, 1.5, 2, 3, 4, 6)
 SMALLEST_TRELLIS = 16  # bytes
 
@@ -26,9 +30,9 @@ def ladder(dim: int, stock: bool = False) -> list[str]:
 
 
 def fitted(choice: Codec | str, sample: Floats, metric: Metric) -> Codec:
-    """The codec, fitted to `sample` [n, dim] unless it has been fitted before."""
+    """The codec, fitted to `sample` [n, dim] unless it has been fitted before, or works unfitted and cannot be."""
     codec = codecs.codec(choice, sample.shape[1], metric)
-    wants_fit = codec.learns and not codec.is_fitted and len(sample) >= MIN_ROWS_TO_FIT
+    wants_fit = codec.learns and not codec.is_fitted and len(sample) >= MIN_ROWS_TO_FIT and codec.dim <= MAX_FITTED_DIM
     return codec.fit(sample) if wants_fit or not codec.is_ready else codec
 
 
@@ -57,16 +61,13 @@ class Neighbourhoods:
     rows: int  # in the whole collection
     k: int
 
-    def recall(self, codec: Codec, codes: Bytes | None = None) -> float:
-        """The recall@k of a full scan of the collection's codes. `codes` are the pool's, if they are at hand."""
-        return self.recall_of_scores(codec.score(self.queries, codec.encode(self.pool) if codes is None else codes))
+    def ranking(self, codec: Codec, codes: Bytes | None = None) -> Ints:
+        """The rows of the pool [q, at most 2k] that the codec puts first. `codes` are the pool's, if at hand."""
+        scores = codec.score(self.queries, codec.encode(self.pool) if codes is None else codes)
+        return top_k(np.where(self.exact > -np.inf, scores, -np.inf), max(2 * self.k, 1))[1]
 
-    def recall_of_scores(self, scores: Floats) -> float:
-        """The same, from approximate scores [q, p]."""
-        return self.recall_of_rows(top_k(np.where(self.exact > -np.inf, scores, -np.inf), max(self.k, 1))[1])
-
-    def recall_of_rows(self, found: Ints) -> float:
-        """The same, from the rows of the pool [q, at least k] that a search ranked first. -1 is filler."""
+    def recall(self, found: Ints, loss: float = 0) -> float:
+        """The recall@k in the whole collection of a ranking of the pool [q, over k], in which -1 is filler."""
         if not self.k:
             return 1.0
         exact = np.where(found >= 0, np.take_along_axis(self.exact, found, axis=1), -np.inf)
@@ -75,4 +76,13 @@ class Neighbourhoods:
         depth = self.near.shape[1]
         stands_for = (self.rows - depth) / (len(self.pool) - depth) if self.rows > len(self.pool) else 1
         places_taken = np.where(exact > -np.inf, np.where(is_near, 1, stands_for), 0).cumsum(axis=1)
-        return float((is_hit & (places_taken <= self.k)).sum(axis=1).mean() / self.k)
+        return recall_after_loss(is_hit, places_taken, self.k, loss)
+
+
+def recall_after_loss(is_hit: Mask, places: NDArray[Any], k: int, loss: float) -> float:
+    """Recall@k of a ranking [q, n] whose rows stand at `places`, from 1, if an index overlooks a share of all rows.
+
+    That costs less than the share itself, since the rows below move up.
+    """
+    reached = (k / (1 - loss) + 1 - places).clip(0, 1)
+    return float((1 - loss) * np.minimum((is_hit * reached).sum(axis=1), k).mean() / k)

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from vecpress.arrays import Floats, as_vectors, sample_rows
+from vecpress.codecs import Codec
 from vecpress.errors import InputError
 from vecpress.evaluation import RunningTopK, exact_scores, recall_with_ties
-from vecpress.evaluation.trials import Neighbourhoods
+from vecpress.evaluation.recall import ties_with_best
+from vecpress.evaluation.trials import Neighbourhoods, recall_after_loss
 from vecpress.migration.batches import with_vectors
 from vecpress.migration.sources import read_vectors
 from vecpress.migration.survey import Survey
@@ -67,6 +69,17 @@ class Probes:
         pool = Batch(ids, np.array(vectors))
         near = np.searchsorted(list(kept), best.rows)
         return Neighbourhoods(self.vectors, pool.vectors, self.scores(pool), near, best.seen, self.k)
+
+    def scanned_recalls(self, codecs: Sequence[Codec], loss: float) -> list[float]:
+        """Each codec's recall, from one more pass over the whole source. `loss` is that of the index."""
+        truth, places = RunningTopK(len(self.vectors), self.k), np.arange(2 * self.k) + 1
+        found = [RunningTopK(len(self.vectors), len(places)) for _ in codecs]
+        for batch in map(with_vectors, self.survey.batches("Scanning coarse codes")) if codecs else ():
+            truth.push(exact := self.scores(batch))
+            for codec, best in zip(codecs, found, strict=True):
+                scores = codec.score(self.vectors, codec.encode(batch.vectors))
+                best.push(np.where(exact > -np.inf, scores, -np.inf), carry=exact)
+        return [recall_after_loss(ties_with_best(best.carried, truth.scores), places, self.k, loss) for best in found]
 
 
 class RecallMeter:

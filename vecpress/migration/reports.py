@@ -34,6 +34,7 @@ class Verification:
     fault_ids: dict[str, list[Id]] = field(default_factory=dict)  # the first thousand of each kind
     better_codec: str | None = None  # if recall falls short: the smallest codec that is predicted to reach it
     recoded_from: str | None = None  # the lossy codes that the source's vectors were decoded from
+    source_notes: list[str] = field(default_factory=list)  # on how the source was read
     left_behind: list[str] = field(default_factory=list)
     unreadable_count: int = 0
     unreadable_ids: list[Id] = field(default_factory=list)  # the first thousand
@@ -59,13 +60,15 @@ class Verification:
             problems.append("the target's migration is unfinished; run the same vecpress migrate command again")
         if self.recall < self.min_recall:
             remedy = f"; --codec {self.better_codec} is predicted to reach it" if self.better_codec else ""
+            if self.intact and not remedy:
+                remedy = "; no codec is predicted to reach it, as the index itself misses too many neighbours"
             problems.append(f"recall@10 is {self.recall:.3f}, under the minimum of {self.min_recall:g}{remedy}")
         return problems
 
     @property
     def notes(self) -> list[str]:
         """What the user should know, although it fails nothing."""
-        notes = []
+        notes = list(self.source_notes)
         if self.recoded_from:
             notes.append(
                 f"The source holds lossy codes ({self.recoded_from}). They were decoded and coded again, and recall "

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any, Unpack
 
 from vecpress.errors import InputError, MismatchError
-from vecpress.evaluation.trials import SEARCH_LOSS, each_fitted, ladder
+from vecpress.evaluation.trials import COARSE_RECALL, SEARCH_LOSS, each_fitted, ladder
 from vecpress.migration.comparison import Comparison
 from vecpress.migration.ids import MAX_NAMED, IdSet
 from vecpress.migration.probes import Probes, RecallMeter
@@ -53,6 +53,7 @@ def check(probes: Probes, target: Readback, min_recall: float) -> Verification:
         min_recall=min_recall,
         queries=len(probes.vectors),
         recoded_from=survey.source.lossy,
+        source_notes=list(survey.source.notes),
         left_behind=sorted(survey.dropped),
         unreadable_count=survey.unreadable_count,
         unreadable_ids=survey.unreadable,
@@ -87,12 +88,14 @@ def _record(report: Verification, faults: Iterable[tuple[Id, str]]) -> None:
 
 def _better_codec(probes: Probes, target: Readback, report: Verification) -> str | None:
     """None if even float32 would not do, because the loss is the index's."""
-    survey, neighbourhoods = probes.survey, probes.neighbourhoods()
-    present = target.source.codec
-    if present and neighbourhoods.recall(present) > report.recall + 2 * SEARCH_LOSS + (1 - report.min_recall):
-        return None
+    survey, near = probes.survey, probes.neighbourhoods()
+    present, loss = target.source.codec, SEARCH_LOSS
+    if present and near.recall(found := near.ranking(present)) >= COARSE_RECALL:
+        # The index's loss is as large as it takes to explain the recall that was measured.
+        while loss < min(1 - report.min_recall, 0.5) + SEARCH_LOSS and near.recall(found, loss) > report.recall:
+            loss += SEARCH_LOSS / 2
     for spec, codec in each_fitted(ladder(survey.dim, stock=target.store is None), survey.sample, survey.metric):
         survey.progress(f"Trying {spec}", 0, None)
-        if codec != present and neighbourhoods.recall(codec) >= min(report.min_recall + SEARCH_LOSS, 1):
+        if codec != present and near.recall(near.ranking(codec), loss) >= min(report.min_recall, 1 - SEARCH_LOSS):
             return spec
     return None

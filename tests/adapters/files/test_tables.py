@@ -109,6 +109,11 @@ def test_a_json_array_and_numbers_as_text(tmp_path):
     assert (contents, vectors.tolist()) == ([(1, None, {})], [[1, 2.5]])
 
 
+@pytest.mark.parametrize("text", ["[[1, 2], [3, 4]]", "[\n [\n  1,\n  2\n ],\n [3, 4]\n]", "[[1, 2]]\n[[3, 4]]"])
+def test_json_of_nothing_but_vectors(tmp_path, text):
+    assert read_text(tmp_path, text, "rows.json")[1].tolist() == [[1, 2], [3, 4]]
+
+
 def test_a_column_has_one_type_throughout(tmp_path):
     rows = "".join(f'{row},{row},{row},true,12,"[1, 2]"\n' for row in range(1500))
     contents, _ = read_text(tmp_path, f'id,code,price,ok,text,vector\n{rows}007,1e5,2.5,FALSE,13,"[1, 2]"\n')

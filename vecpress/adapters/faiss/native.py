@@ -1,6 +1,7 @@
 """Stock FAISS indexes that hold our codes bit for bit, and open where vecpress is not installed."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, get_args
 
 import faiss
@@ -45,12 +46,19 @@ def check_native(codec: Codec, layout: Layout = "flat") -> None:
 
 def to_native(codec: Codec, codes: Bytes, ids: Ints | None = None, layout: Layout = "flat") -> Any:
     """An index of `codes` [n, code_size], labelled by `ids` [n] or else by position."""
+    return from_chunks(codec, [codes], len(codes), ids, layout)
+
+
+def from_chunks(codec: Codec, chunks: Iterable[Bytes], count: int, ids: Ints | None, layout: Layout) -> Any:
+    """The same, from `count` codes that come a part at a time."""
     check_native(codec, layout)
     codec.check_ready()
-    if isinstance(codec, Float32) and codec.metric == "cosine":
-        codes = unit_rows(codec.decode(codes)).view(np.uint8)
     flat = _holder(codec, "")
-    flat.add_sa_codes(codes)
+    flat.codes.resize(count * flat.code_size)  # reserves the room, so that growing copies nothing
+    flat.codes.resize(0)
+    normalises = isinstance(codec, Float32) and codec.metric == "cosine"
+    for codes in chunks:
+        flat.add_sa_codes(unit_rows(codec.decode(codes)).view(np.uint8) if normalises else codes)
     inner = flat if layout == "flat" else _rebuilt(codec, flat, layout, ids)
     index = inner
     if transforms := _transforms(codec, inner.d):
@@ -59,7 +67,7 @@ def to_native(codec: Codec, codes: Bytes, ids: Ints | None = None, layout: Layou
             index.prepend_transform(transform)
     if ids is None or layout == "ivf":
         return index
-    count, index.ntotal = index.ntotal, 0  # an id map only wraps an index that looks empty
+    index.ntotal = 0  # an id map only wraps an index that looks empty
     mapped = faiss.IndexIDMap2(index)
     mapped.ntotal = index.ntotal = count
     faiss.copy_array_to_vector(np.ascontiguousarray(ids, np.int64), mapped.id_map)

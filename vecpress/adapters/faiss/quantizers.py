@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import faiss
 
@@ -30,8 +30,18 @@ def stock_options(documents: Floats, queries: Floats, metric: Metric, k: int) ->
         )
         index.train(documents)
         index.add(documents)
-        start = time.perf_counter()
-        for query in queries[:TIMED_QUERIES]:
-            index.search(query[None], k)
-        seconds = (time.perf_counter() - start) / len(queries[:TIMED_QUERIES])
+        seconds = _seconds_a_query(index, queries[:TIMED_QUERIES], k)
         yield StockOption(factory, index.search(queries, k)[1], seconds, index.sa_code_size())
+
+
+def _seconds_a_query(index: Any, queries: Floats, k: int) -> float:
+    """On one thread: one query has no use for more, and on a busy machine their waiting would be all that is timed."""
+    threads = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        start = time.perf_counter()
+        for query in queries:
+            index.search(query[None], k)
+        return (time.perf_counter() - start) / len(queries)
+    finally:
+        faiss.omp_set_num_threads(threads)

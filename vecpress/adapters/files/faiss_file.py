@@ -18,7 +18,8 @@ import orjson
 
 from vecpress.adapters.files.base import FileSource, FileWriter, Header, Picks, make_durable
 from vecpress.adapters.files.faiss_index import StockIndex
-from vecpress.arrays import Floats, unit_rows
+from vecpress.adapters.files.spool import Spool
+from vecpress.arrays import Bytes, Floats, unit_rows
 from vecpress.codecs import Codec, load_codec
 from vecpress.errors import FormatError
 from vecpress.records import Batch, Content, Hit
@@ -92,7 +93,7 @@ class FaissWriter(FileWriter):
     def __init__(self, path: Path, header: Header, codec: Codec, layout: Any, count: int) -> None:
         self._path, self._codec, self._layout = path, codec, layout
         self._header = header | {"codec": base64.b64encode(codec.to_bytes()).decode()}
-        self._codes = np.empty((count, codec.code_size), np.uint8)
+        self._codes = Spool[Bytes](path.parent)
         self._labels = np.arange(count)
         self._written = 0
         self._records = records_file(path).open("w+b")
@@ -105,7 +106,7 @@ class FaissWriter(FileWriter):
     def write(self, batch: Batch) -> None:
         rows = slice(self._written, self._written + len(batch))
         self._written = rows.stop
-        self._codes[rows] = self._codec.encode(batch.vectors)
+        self._codes.append(self._codec.encode(batch.vectors))
         if self._header["labels"] == "ids":
             self._labels[rows] = batch.ids
         if self._header["records"]:
@@ -114,10 +115,11 @@ class FaissWriter(FileWriter):
                 self._records.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
 
     def finish(self) -> None:
-        from vecpress.adapters.faiss.native import to_native
+        from vecpress.adapters.faiss.native import from_chunks
 
-        numbered = np.array_equal(self._labels, np.arange(len(self._labels)))
-        index = to_native(self._codec, self._codes, None if numbered else self._labels, layout=self._layout)
+        labels = None if np.array_equal(self._labels, np.arange(self._written)) else self._labels
+        index = from_chunks(self._codec, self._codes, self._written, labels, self._layout)
+        self._codes.close()
         with self._path.open("wb") as file:  # FAISS's own writer only prints an error when it cannot close a file
             faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
             make_durable(file)
@@ -126,6 +128,7 @@ class FaissWriter(FileWriter):
         make_durable(self._records)
 
     def close(self) -> None:
+        self._codes.close()
         with suppress(OSError):  # after a failed write, closing fails in the same way
             self._records.close()
 

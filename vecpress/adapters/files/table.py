@@ -62,6 +62,8 @@ class Table(FileSource):
         self.vector_columns = choices or self.spread
         self.dim = lengths[choices[0]] if choices else len(self.spread)
         self.extras = [name for name in long if name not in choices]
+        if not self.id_column and others.keys() - {*self.vector_columns, *self.extras}:
+            self.notes = ["No column is named like ids, so the ids are the row numbers; --id-column chooses one."]
 
     def _find_named_columns(self, names: Collection[str], picks: Picks) -> None:
         """Fill the parts that no column has yet."""

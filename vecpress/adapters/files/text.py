@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import jiter
 
@@ -16,7 +17,8 @@ from vecpress.arrays import Floats
 from vecpress.errors import FormatError, InputError, StorageError
 
 CHUNK_ROWS = 1024
-_ARRAY_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
+HEAD_CHARACTERS = 1 << 20
+_ARRAY_OF_ROWS = re.compile(r"\s*\[\s*(\{|\[[^\]]*\]\s*,)")
 
 
 class TextTable(Table):
@@ -61,26 +63,31 @@ class TextTable(Table):
 
 
 class JsonLines(TextTable):
-    kind = "JSON Lines"
+    kind = "JSON"
 
     def _parse(self, path: Path) -> Iterator[Row]:
         return json_rows(path)
 
 
 def json_rows(path: Path) -> Iterator[Row]:
-    """The objects in JSON Lines, or in one JSON array."""
+    """The objects in JSON Lines, or in one JSON array. A bare vector counts as an object with that alone."""
+    for place, row in _json_values(path):
+        if not isinstance(row, dict | list):
+            raise FormatError(f"{place} of {path} is neither a JSON object nor a vector")
+        yield row if isinstance(row, dict) else {"vector": row}
+
+
+def _json_values(path: Path) -> Iterator[tuple[str, Any]]:
     with path.open(encoding="utf-8-sig") as lines:
-        if _ARRAY_OF_OBJECTS.match(lines.read(1000)):  # not lines at all, so it has to be read whole
-            yield from jiter.from_json(path.read_text(encoding="utf-8-sig").encode(), catch_duplicate_keys=True)
-            return
+        is_array = _ARRAY_OF_ROWS.match(lines.read(HEAD_CHARACTERS))  # not lines at all, so it has to be read whole
         lines.seek(0)
+        if is_array:
+            items = jiter.from_json(lines.read().encode(), catch_duplicate_keys=True)
+            yield from ((f"item {number:,}", item) for number, item in enumerate(items, 1))
+            return
         for number, line in enumerate(lines, 1):
-            if line.isspace():
-                continue
             try:
-                row = jiter.from_json(line.encode(), catch_duplicate_keys=True)
+                if not line.isspace():
+                    yield f"line {number:,}", jiter.from_json(line.encode(), catch_duplicate_keys=True)
             except ValueError as error:
                 raise FormatError(f"line {number:,} of {path} is not one JSON object: {error}") from error
-            if not isinstance(row, dict | list):
-                raise FormatError(f"line {number:,} of {path} is neither a JSON object nor a vector")
-            yield row if isinstance(row, dict) else {"vector": row}

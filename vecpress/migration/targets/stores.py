@@ -10,6 +10,7 @@ from vecpress import codecs, store
 from vecpress.adapters.connecting import connect
 from vecpress.adapters.locations import Location
 from vecpress.codecs import Codec
+from vecpress.codecs.trellis import MAX_FITTED_DIM
 from vecpress.errors import MismatchError
 from vecpress.evaluation.trials import MIN_ROWS_TO_FIT, fitted
 from vecpress.migration.batches import take
@@ -81,7 +82,8 @@ class StoreTarget(Target):
         if self._existing is None:
             survey.progress("Fitting", 0, None)
             enough = len(survey.sample) >= MIN_ROWS_TO_FIT
-            codec = fitted(codec or codecs.default_spec(fitted=enough), survey.sample, survey.metric)
+            default = codecs.default_spec(fitted=enough and survey.dim <= MAX_FITTED_DIM)
+            codec = fitted(codec or default, survey.sample, survey.metric)
             refine = refine and fitted(refine, survey.sample, survey.metric)
             self._require_room(survey, codec.code_size)
             if enough and not self._adapter_options:
