@@ -147,7 +147,7 @@ def copying(bench: Bench) -> Table:
     small, large = bench.parquet(10_000), bench.parquet(100_000)
     sources = {".npy": bench.npy(bench.vectors), "Parquet": large, "Parquet, 10,000 rows": small}
     sources |= {f"{name}, 10,000 rows": bench.migrate(small, name).target for name in ("plain Qdrant", "plain Chroma")}
-    sources["local"] = bench.migrate(large, "local").target
+    sources |= {name: bench.migrate(large, name).target for name in ("local", "FAISS file")}
     pairs = [(name, "local") for name in sources if name != "Parquet, 10,000 rows"]
     pairs += [
         (name, target)

@@ -1,6 +1,6 @@
 """Small things to do with batches of records."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from typing import Any
@@ -22,7 +22,7 @@ def with_vectors(batch: Batch) -> Batch:
     return batch if batch.has_vector is None else take(batch, batch.has_vector)
 
 
-def prefetched(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
+def prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
     """The next batch is read while the caller works on this one."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, batches, None)

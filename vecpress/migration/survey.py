@@ -1,6 +1,6 @@
 """The first pass over a source. It checks every record and draws the sample, before anything is written."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import compress
 from typing import Any, get_args
@@ -109,30 +109,29 @@ class Survey:
         """The vectors [n, dim] to carry, in memory."""
         return np.concatenate([with_vectors(batch).vectors for batch in self.batches("Reading")])
 
-    def _read(self, step: str) -> Generator[Batch, None, None]:
-        size = min(BATCH_ROWS, max(BATCH_FLOATS // self.dim, 1))
-        return self._reported(step, iter(self.source.batches(size)), self._total)
+    def _read(self, step: str) -> Iterator[Batch]:
+        """Only a server is read ahead. Any other reader and the writer would just contend for Python's lock."""
+        batches = self.source.batches(min(BATCH_ROWS, max(BATCH_FLOATS // self.dim, 1)))
+        return self._reported(step, prefetched(batches) if "://" in self.source.location else batches, self._total)
 
-    def _reported(self, step: str, batches: Iterator[Batch], total: int) -> Generator[Batch, None, None]:
+    def _reported(self, step: str, batches: Iterator[Batch], total: int) -> Iterator[Batch]:
         self.progress(step, done := 0, total)
-        with closing(prefetched(batches)) as coming:
-            for batch in coming:
-                done += len(batch)
-                yield batch
-                self.progress(step, done, total)
+        for batch in batches:
+            done += len(batch)
+            yield batch
+            self.progress(step, done, total)
 
     def _first_pass(self) -> Iterator[Batch]:
         digest = xxhash.xxh3_128()
-        with closing(self._read("Checking")) as batches:
-            for whole in batches:
-                if lost := list(compress(whole.ids, ~self._usable(whole))):
-                    self.unreadable += lost[: MAX_NAMED - len(self.unreadable)]
-                    self.unreadable_count += len(lost)
-                if len(batch := self._carried(whole)):
-                    self._note(batch)
-                    _update(digest, batch)
-                    self._stash.keep(batch)
-                    yield batch
+        for whole in batches:
+            if lost := list(compress(whole.ids, ~self._usable(whole))):
+                self.unreadable += lost[: MAX_NAMED - len(self.unreadable)]
+                self.unreadable_count += len(lost)
+            if len(batch := self._carried(whole)):
+                self._note(batch)
+                _update(digest, batch)
+                self._stash.keep(batch)
+                yield batch
         self.digest = digest.hexdigest()
 
     def _usable(self, batch: Batch) -> Mask:
