@@ -123,7 +123,7 @@ class Survey:
 
     def _first_pass(self) -> Iterator[Batch]:
         digest = xxhash.xxh3_128()
-        for whole in batches:
+        for whole in self._read("Checking"):
             if lost := list(compress(whole.ids, ~self._usable(whole))):
                 self.unreadable += lost[: MAX_NAMED - len(self.unreadable)]
                 self.unreadable_count += len(lost)
