@@ -20,6 +20,7 @@ from vecpress.index import VectorIndex
 from vecpress.records import matches, parse_filter
 
 DIM = 24
+FIXTURES = Path(__file__).parents[1] / "codecs" / "fixtures" / "version-1"
 SPECS = ["binary:query=quantized", "ternary:scale=rolling", "int4", "int8:scale=minmax", "float16", "float32"]
 SPECS += ["clark:m=16,b=3,s=2,c=2.5,seed=0x10", "trellis:bytes=16", "trellis:bits=8"]
 LOCATIONS = ["faiss:~/a", "qdrant:http://localhost:6333#docs", "chroma:https://[::1]/a#b", "chroma:./db#docs", "a.npy"]
@@ -191,7 +192,9 @@ def _codecs():
 
 @cache
 def _codec_states():
-    return [codec.to_bytes() for codec in [*_codecs(), vecpress.codec("routed", 40).fit(embeddings(400, 40))]]
+    fitted = [*_codecs(), vecpress.codec("routed", 40).fit(embeddings(400, 40))]
+    trained = [(FIXTURES / f"{name}.codec").read_bytes() for name in ("adapted", "shaped")]
+    return [codec.to_bytes() for codec in fitted] + trained
 
 
 @cache

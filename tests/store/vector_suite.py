@@ -15,6 +15,7 @@ from vecpress.arrays import unit_rows
 from vecpress.errors import InputError
 
 ODD_DIMS = [1, 6, 7, 9, 100, 385]
+WIDE_DIM, WIDE_CODECS = 48, [*CODECS, "routed"]  # which needs 36 dimensions
 
 
 def cases(*choices):
@@ -25,7 +26,9 @@ def cases(*choices):
 
 
 class VectorSuite:
-    @pytest.mark.parametrize(("spec", "metric", "dim"), cases(CODECS, METRICS, ODD_DIMS))
+    @pytest.mark.parametrize(
+        ("spec", "metric", "dim"), cases(CODECS, METRICS, ODD_DIMS) + cases(["routed"], METRICS, ODD_DIMS[-2:])
+    )
     def test_odd_columns_and_few_rows_keep_the_codecs_scores(self, open_store, spec, metric, dim):
         """One column is 100 times as wide as the rest, one is constant, and two rows lie far outside the sample."""
         vectors = np.random.default_rng(dim).uniform(-0.01, 0.01, (300, dim))
@@ -46,18 +49,18 @@ class VectorSuite:
             store.upsert(range(500), vectors)
             assert recall(store.search(queries), exact_scores(queries, vectors)) > 0.85
 
-    @pytest.mark.parametrize(("spec", "metric"), cases(CODECS, METRICS))
+    @pytest.mark.parametrize(("spec", "metric"), cases(WIDE_CODECS, METRICS))
     def test_the_negation_of_a_tight_cluster_comes_last(self, open_store, spec, metric):
-        cluster = 1 + 0.02 * np.random.default_rng(0).standard_normal((300, DIM))
+        cluster = 1 + 0.02 * np.random.default_rng(0).standard_normal((300, WIDE_DIM))
         store = open_store(codec=spec, metric=metric, sample=cluster)
         store.upsert([*range(8), "negation"], [*cluster[:8], -cluster[0]])
         hits = store.search(cluster[0])
         assert hits[-1].id == "negation"
         assert np.isfinite([hit.score for hit in hits]).all()
 
-    @pytest.mark.parametrize(("spec", "metric"), cases(CODECS, METRICS))
+    @pytest.mark.parametrize(("spec", "metric"), cases(WIDE_CODECS, METRICS))
     def test_collinear_vectors(self, open_store, spec, metric):
-        vectors = unit_rows(embeddings(400, DIM))
+        vectors = unit_rows(embeddings(400, WIDE_DIM))
         vectors[3] = 3 * vectors[1]
         store = open_store(codec=spec, metric=metric, sample=vectors)
         store.upsert(range(400), vectors)
@@ -70,7 +73,7 @@ class VectorSuite:
             elif spec not in ("binary", "ternary"):  # whose levels cannot reach three times as far
                 assert hits[0].id == (3 if metric == "dot" else 1)
 
-    @pytest.mark.parametrize("spec", CODECS)
+    @pytest.mark.parametrize("spec", WIDE_CODECS)
     def test_cosine_is_blind_to_length_and_runs_from_one_to_minus_one(self, open_store, spec):
         vectors = np.random.default_rng(0).standard_normal((300, 100))
         stretched = vectors * np.random.default_rng(1).uniform(1, 6, (300, 1))
