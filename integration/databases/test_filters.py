@@ -146,6 +146,7 @@ def test_a_filter_that_many_pass_is_applied_to_a_longer_search(kind, tmp_path, m
         assert searches({"n": {"$lt": 60}}, n < 60, 1) == ["unfiltered"]
         assert searches({"n": 3}, n == 3, 1) == ["unfiltered", "filtered"]
         assert searches({"n": 4}, n == 4, 1) == ["filtered"]
+        assert [len(searches({"n": 3}, n == 3, 1)) for _ in range(4)] == [2, 1, 1, 2]  # the pause has doubled
         monkeypatch.setattr(store.adapter, "_filter_cost", lambda *_: FilterCost(a_query=40))
         assert searches({"n": {"$lt": 30}}, n < 30, 20) == ["unfiltered", "filtered"]  # each for some of the queries
 

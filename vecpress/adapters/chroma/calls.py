@@ -24,7 +24,7 @@ _BEFORE_EMBEDDINGS = b']],"embeddings":'  # its quotes keep it out of any text, 
 class EngineCalls:
     """To the Rust bindings of the engine in this process."""
 
-    values_a_call = 80  # as many texts and metadata values as Chroma reads in the time of one more call
+    values_a_call = 35  # as many texts and metadata values as Chroma reads in the time of one more call
 
     def __init__(self, collection: Any) -> None:
         self._client, self._id = collection._client, str(collection.id)

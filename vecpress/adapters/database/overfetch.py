@@ -13,7 +13,7 @@ from vecpress.records.filters import Comparison, Not
 FIRST_SHARE = 0.5  # of the records, that a filter is taken to pass until hits show otherwise
 SPARE_DEVIATIONS = 2  # so many hits are asked for that a second search is rare
 MAX_HITS = 2000
-PAUSE = 15  # searches, after one for whose kind of filter too few hits passed
+MAX_PAUSE = 16  # searches that go without an attempt. The pause doubles with each miss in a row
 MAX_PAUSED = 1024
 
 
@@ -34,7 +34,7 @@ class Overfetch:
     """It remembers the kinds of filter for which it failed, so that selective ones seldom pay for an attempt."""
 
     def __init__(self) -> None:
-        self._paused: dict[Hashable, int] = {}
+        self._paused: dict[Hashable, tuple[int, int]] = {}  # the length of each pause, and what is left of it
 
     def answers(
         self, search: Callable[[list[int], int], list[list[Hit]]], queries: int, k: int, where: Filter, cost: FilterCost
@@ -42,8 +42,9 @@ class Overfetch:
         """The hits of those queries that it can answer. `search` gives so many unfiltered hits of the listed ones."""
         answers: dict[int, list[Hit]] = {}
         kind = _kind(where)
-        if pause := self._paused.pop(kind, 0):
-            self._paused[kind] = pause - 1
+        pause, left = self._paused.pop(kind, (0, 0))
+        if left:
+            self._paused[kind] = pause, left - 1
             return answers
         waiting, share, asked = list(range(queries)), FIRST_SHARE, 0
         while waiting and share:
@@ -61,7 +62,8 @@ class Overfetch:
         if asked and not answers:
             if len(self._paused) >= MAX_PAUSED:
                 self._paused.clear()
-            self._paused[kind] = PAUSE
+            pause = min(2 * pause or 1, MAX_PAUSE)
+            self._paused[kind] = pause, pause
         return answers
 
 
