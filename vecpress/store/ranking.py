@@ -11,6 +11,7 @@ from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Adapter, Candidates
 from vecpress.arrays import Floats
 from vecpress.codecs.clark import ClarkHash
+from vecpress.codecs.routes import TOP
 from vecpress.records import Filter, Hit
 from vecpress.store.coding import decode
 
@@ -42,16 +43,17 @@ def candidate_count(description: Description, k: int, rows: int) -> int:
 
 def search(adapter: Adapter, description: Description, queries: Floats, request: Request) -> list[list[Hit]]:
     """The hits of each of `queries` [n, dim], best first."""
-    k, where, rows = request.k, request.where, request.rows
+    k, where = request.k, request.where
     if where is None or request.exact or not isinstance(adapter, DatabaseAdapter):
         return _search(adapter, description, queries, request)
 
     def unfiltered(which: list[int], more: int) -> list[list[Hit]]:
-        growth = candidate_count(description, more, rows) / candidate_count(description, k, rows)
-        wider = request._replace(k=more, candidates=max(math.ceil(request.candidates * growth), more), where=None)
+        """The candidates grow in proportion, as a filtered search of the graph would have gone further too."""
+        count = max(math.ceil(request.candidates * more / max(k, TOP)), request.candidates, more)
+        wider = request._replace(k=more, candidates=count, where=None)
         return _search(adapter, description, queries[which], wider)
 
-    answers = adapter.overfetch.answers(unfiltered, len(queries), k, where, adapter.filter_cost(where, rows))
+    answers = adapter.overfetch.answers(unfiltered, len(queries), k, where, adapter.filter_cost(where, request.rows))
     left = [query for query in range(len(queries)) if query not in answers]
     answers.update(zip(left, _search(adapter, description, queries[left], request), strict=True))
     return [answers[query] for query in range(len(queries))]
