@@ -20,6 +20,7 @@ class Source(ABC):
     lossy: str | None = None  # the codes that the vectors are decoded from, if they are not the originals
     codec: Codec | None = None  # the codec of those codes, if it is one of ours
     extras: Sequence[str] = ()  # the names of what `batches` leaves out: sparse or further vectors, binary columns
+    reads_slowly = False  # whether a copy of its batches on disk is several times faster to read
     notes: Sequence[str] = ()  # what the user should know of how it is read
     migration: MigrationState | None = None  # set while the migration that writes it is unfinished
 

@@ -52,7 +52,7 @@ def migrate(
     with (
         closing(choose_target(destination, choices)) as sink,
         open_source(origin, options) as records,
-        closing(Stash(sink.fast_folder if origin.kind in DATABASES else None)) as stash,
+        closing(Stash(sink.fast_folder if records.reads_slowly else None)) as stash,
     ):
         sink.admit(records, leaves_behind=bool(left_behind(options)))
         bytes_before = records.disk_bytes()

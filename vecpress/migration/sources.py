@@ -41,6 +41,8 @@ def left_behind(options: SourceOptions) -> list[str]:
 class StoreSource(Source):
     """A vecpress store, decoded. Closing it closes the store."""
 
+    reads_slowly = True
+
     def __init__(self, opened: store.Store) -> None:
         if (description := opened.description) is None:
             opened.close()

@@ -1,4 +1,4 @@
-"""Keeping what the check has read, so that the copy need not ask a database for it again."""
+"""Keeping what the check has read, so that the copy need not read a slow source again."""
 
 import shutil
 from collections.abc import Iterator

@@ -32,6 +32,8 @@ def as_floats(codes: Bytes) -> Floats:
 class DatabaseSource(Source):
     """The records of a plain collection. It closes `adapter`, which was opened with `plain=True`."""
 
+    reads_slowly = True
+
     def __init__(self, adapter: DatabaseAdapter) -> None:
         self._adapter, self.location = adapter, adapter.location
         try:

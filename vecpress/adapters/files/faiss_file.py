@@ -51,6 +51,7 @@ class FaissFile(FileSource):
                     f"{path} or {beside.name} has changed since vecpress wrote them, so they may no longer match. "
                     "Move the second away to read the vectors alone"
                 )
+        self.reads_slowly = self._has_records
 
     def __len__(self) -> int:
         return len(self._stock.labels)

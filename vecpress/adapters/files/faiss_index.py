@@ -21,6 +21,7 @@ LOSSY = {
     *("IndexRaBitQ", "IndexRaBitQFastScan", "IndexIVFRaBitQ"),
     *("IndexResidualQuantizer", "IndexLocalSearchQuantizer", "IndexIVFResidualQuantizer"),
 }
+NO_LABEL = -1  # no index has it, so a record given with it is reported as unreadable
 METRICS: dict[int, Metric] = {faiss.METRIC_L2: "l2", faiss.METRIC_INNER_PRODUCT: "dot"}
 
 
@@ -60,6 +61,12 @@ class StockIndex:
         if hasattr(mmap, "MADV_DONTNEED"):  # or every page that was read would stay resident
             self._map.madvise(mmap.MADV_DONTNEED)
         return vectors
+
+    def labelled(self, ids: dict[int, Any], contents: dict[Any, Content]) -> list[tuple[int, Content]]:
+        """Each label with its record. A vector without an id, or an id without a record, cannot be read."""
+        records = [(label, contents[id]) if id in contents else (NO_LABEL, (id, None, {})) for label, id in ids.items()]
+        orphans = np.setdiff1d(self.labels, list(ids)).tolist()
+        return records + [(NO_LABEL, (f"row {label} (no id)", None, {})) for label in orphans]
 
     def with_records(self, records: Iterable[tuple[int, Content]], batch_size: int) -> Iterator[Batch]:
         """Batches of records that are kept elsewhere, each given with the label of its vector."""

@@ -10,7 +10,6 @@ import jiter
 from vecpress.adapters.files.base import FileSource, Picks, chunks, unreadable_rows
 from vecpress.adapters.files.cells import json_value, stack_vectors, usual_length
 from vecpress.adapters.files.faiss_index import StockIndex
-from vecpress.adapters.files.langchain import joined
 from vecpress.errors import InputError
 from vecpress.records import Batch, Content
 
@@ -39,7 +38,7 @@ class LlamaIndexFolder(FileSource):
         self._stock = None if _is_json(stores[chosen]) else StockIndex(stores[chosen])
         if self._stock:
             self.dim, self.metric, self.lossy = self._stock.dim, self._stock.metric, self._stock.lossy
-            self._records = joined(self._stock, _node_ids(path), contents)
+            self._records = self._stock.labelled(_node_ids(path), contents)
         else:
             embeddings = _load(stores[chosen])["embedding_dict"]
             cells = [vector if id in contents else None for id, vector in embeddings.items()]

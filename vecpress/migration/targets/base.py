@@ -42,7 +42,7 @@ class Target(ABC):
 
     @property
     def fast_folder(self) -> Path | None:
-        """A folder on the target's disk, if writing to the target is as fast as reading from a database."""
+        """A folder on the target's disk, if writing to the target is about as fast as reading a store."""
         return None if self.was_finished or self.location.kind in DATABASES else self._nearest_folder()
 
     def admit(self, source: Source, leaves_behind: bool) -> None:  # noqa: B027
