@@ -37,11 +37,8 @@ class Heads:
 
     def check_order(self, order: Order) -> None:
         """A stored order may differ from ours by rounding, but must hold whole words, and high planes before low."""
-        planes = order[: self.planes]
-        whole = np.array_equal(np.sort(order), np.arange(len(order))) and planes.max() < self.planes
-        together = (np.diff(np.argsort(order)[word]) for word in self._words)
-        falling = np.diff(planes[np.argsort(self._groups[planes], kind="stable")]) if whole else planes
-        if not whole or (np.concatenate([falling, *together]) != 1).any():
+        whole = np.array_equal(np.sort(order), np.arange(len(order))) and order[: self.planes].max() < self.planes
+        if not whole or (self._steps(order) != 1).any():
             raise ValueError("its columns are in an impossible order")
 
     def first(self, count: int, order: Order) -> Head:
@@ -61,6 +58,12 @@ class Heads:
             self._stretch,
             TERNARY_PATTERNS if self._ternary else BINARY_PATTERNS,
         )
+
+    def _steps(self, order: Order) -> NDArray[np.int64]:
+        """Between the planes as each group's come in `order`, and between the places of each word's planes."""
+        planes, places = order[: self.planes], np.argsort(order)
+        by_group = planes[np.argsort(self._groups[planes], kind="stable")]
+        return np.concatenate([np.diff(by_group), *(np.diff(places[word]) for word in self._words)])
 
     def _gains(self, kind: Kind) -> NDArray[np.float64]:
         held = [self._estimate(kind, read)[1] for read in range(kind[0] + 1)]

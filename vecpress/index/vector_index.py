@@ -49,8 +49,9 @@ class VectorIndex:
     @property
     def nbytes(self) -> int:
         """The memory of the rows, ids and partitions, without the codec's."""
-        state = self._state
-        return sum(part.nbytes for part in (*state.segments, *(state.lists or ())[:-1]))
+        segments, lists = self._state.segments, self._state.lists
+        arrays = (lists.starts, lists.tiles, lists.terms, lists.centre) if lists else ()
+        return sum(part.nbytes for part in (*segments, *arrays))
 
     def add(self, ids: ArrayLike, codes: ArrayLike) -> None:
         """Add `codes` [n, code_size] under `ids` [n], of which none is -1. An id may be used more than once."""

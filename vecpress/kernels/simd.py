@@ -59,6 +59,10 @@ def pick(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), list(lanes)))
 
 
+def joined(builder: Any, low: Any, high: Any) -> Any:
+    return pick(builder, low, high, range(2 * low.type.count))
+
+
 def _suffix(vector: Vector) -> str:
     return f"v{vector.lanes}{'f' if _is_float(vector) else 'i'}{vector.dtype.bitwidth}"
 
@@ -171,7 +175,7 @@ def upper(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
 
 @primitive(lambda low, high: Vector(low.dtype, low.lanes * 2))
 def join(context: Any, builder: Any, signature: Any, low: Any, high: Any) -> Any:
-    return pick(builder, low, high, range(2 * low.type.count))
+    return joined(builder, low, high)
 
 
 @primitive(lambda even, odd: Vector(even.dtype, even.lanes * 2))

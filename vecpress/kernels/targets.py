@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core.registry import cpu_target
 
-from vecpress.kernels.simd import INT32, Vector, call, pick, primitive
+from vecpress.kernels.simd import INT32, Vector, call, joined, pick, primitive
 
 INT8, INT16 = ir.IntType(8), ir.IntType(16)
 
@@ -39,11 +39,7 @@ def _by_register(builder: Any, body: Callable[..., Any], *vectors: Any) -> Any:
         lanes = [range(side * v.type.count // 2, (side + 1) * v.type.count // 2) for v in vectors]
         parts = [pick(builder, vector, vector, half) for vector, half in zip(vectors, lanes, strict=True)]
         halves.append(_by_register(builder, body, *parts))
-    return _joined(builder, *halves)
-
-
-def _joined(builder: Any, low: Any, high: Any) -> Any:
-    return pick(builder, low, high, range(2 * low.type.count))
+    return joined(builder, *halves)
 
 
 def _portable_dot(builder: Any, sums: Any, left: Any, right: Any) -> Any:
@@ -129,7 +125,7 @@ def transposed(context: Any, builder: Any, signature: Any, square: Any) -> Any:
             lanes = [place % size + size * (place // size != first) for place in wanted]
             parts.append(pick(builder, former[first], former[second], lanes))
     while len(parts) > 1:
-        parts = [_joined(builder, *pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
+        parts = [joined(builder, *pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
     return parts[0]
 
 
