@@ -115,6 +115,28 @@ def test_searches_from_many_threads_during_writes(kind, tmp_path):
         assert all(pool.map(work, range(40)))
 
 
+def test_a_record_that_chroma_deletes_during_a_query_is_not_a_hit_without_its_text(tmp_path, monkeypatch):
+    vectors = embeddings(30, 16)
+    with vecpress.open(f"chroma:{tmp_path}#docs", codec="float32") as store:
+        store.upsert(range(30), vectors, list(map(str, range(30))))
+        assert store.search(vectors[0])[0].id == 0
+        calls = store.adapter._records._calls
+        query = calls.query
+
+        def overtaken(*arguments):
+            """Chroma reads the candidates' embeddings first, and their text afterwards."""
+            monkeypatch.undo()
+            answer = query(*arguments)
+            store.delete([0])
+            answer["documents"][0][answer["ids"][0].index("#0")] = None
+            return answer
+
+        monkeypatch.setattr(calls, "query", overtaken)
+        hits = store.search(vectors[0])
+        assert [hit.document for hit in hits] == [str(hit.id) for hit in hits]
+        assert len(hits) == 10
+
+
 def test_workers_that_race_to_create_a_collection_agree(chroma_server):
     sample = embeddings(300, 64)
 

@@ -160,13 +160,16 @@ class ChromaAdapter(DatabaseAdapter):
         return list({*CONTENT, self._layout.code_column})
 
     def _nearest(self, routes: Floats, count: int, condition: Native | None, whole: bool) -> list[Found]:
-        """Light records come with the candidates. Of heavier ones, a second call fetches only the winners."""
-        whole = whole or len(routes) * count * self._values_a_record < self._records.values_a_call
-        columns = self._columns if whole else [self._layout.code_column]
+        """Light records come with the candidates. Of heavier or bare ones, a second call fetches only the winners."""
+        light = len(routes) * count * self._values_a_record < self._records.values_a_call
+        columns = self._columns if whole or light else [self._layout.code_column]
         found = []
         for answer in self._records.query(self._layout.queries(routes), count, condition, columns):
             codes, has_vector = self._layout.unpack(answer[self._layout.code_column])
-            keys: Sequence[Any] = self._contents(answer) if whole else answer["ids"]
+            keys: Sequence[Any] = answer["ids"]
+            if whole or light:
+                contents = self._contents(answer)
+                keys = contents if whole or not contents.has_bare() else keys
             if not has_vector.all():
                 keys, codes = list(compress(keys, has_vector)), codes[has_vector]
             found.append(Found(keys, codes, len(has_vector)))
@@ -194,7 +197,9 @@ class ChromaAdapter(DatabaseAdapter):
 
     def _contents(self, answer: Mapping[str, Any]) -> Contents:
         contents = Contents(self._ids, answer["ids"], answer["documents"], answer["metadatas"])
-        if contents:
+        if contents.has_bare():
+            self._values_a_record = math.inf
+        elif contents:
             self._values_a_record = VALUES_AN_EMPTY_RECORD + contents.values() / len(contents)
         return contents
 

@@ -82,6 +82,10 @@ class Contents(Sequence[Content]):
     def __iter__(self) -> Iterator[Content]:
         return map(to_content, map(self.spelling.from_text, self.ids), self.documents, self.fields)
 
+    def has_bare(self) -> bool:
+        """Whether any has neither text nor metadata, which is also how a query shows one that is being deleted."""
+        return any(text is None and not fields for text, fields in zip(self.documents, self.fields, strict=True))
+
     def values(self) -> int:
         """How many texts and metadata values they hold."""
         return len(self.ids) - self.documents.count(None) + sum(map(len, filter(None, self.fields)))
