@@ -17,7 +17,7 @@ import qdrant_edge as edge
 import vecpress
 from benchmarks import harness
 from integration.databases.servers import ChromaServer
-from vecpress.adapters.database.folders import allocated_bytes
+from vecpress.adapters.common.folders import allocated_bytes
 from vecpress.evaluation.recall import GroundTruth
 
 K, QUERIES, BATCH = 10, 1000, 2000

@@ -200,7 +200,7 @@ def test_an_engine_is_kept_from_filling_the_disk(kind, tmp_path, monkeypatch):
     with vecpress.open(f"{kind}:{tmp_path}#docs", codec="float32") as store:
         store.upsert([0], [1, 0])
         with monkeypatch.context() as patch:
-            patch.setattr("vecpress.adapters.database.folders.SPARE_DISK_BYTES", 2 * shutil.disk_usage(tmp_path).total)
+            patch.setattr("vecpress.adapters.common.folders.SPARE_DISK_BYTES", 2 * shutil.disk_usage(tmp_path).total)
             with pytest.raises(StorageError, match="nearly full"):
                 store.upsert([1], [0, 1])
         assert len(store) == 1

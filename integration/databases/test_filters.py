@@ -10,7 +10,7 @@ from qdrant_client import QdrantClient
 import vecpress
 from tests.store import model
 from vecpress.adapters.chroma.filters import ChromaDialect
-from vecpress.adapters.database.overfetch import FilterCost
+from vecpress.adapters.common.overfetch import FilterCost
 from vecpress.adapters.qdrant.filters import QdrantDialect
 from vecpress.records import matches, parse_filter
 

@@ -22,7 +22,7 @@ from tests.migration.samples import (
     unit_vectors,
     write_jsonl,
 )
-from vecpress.adapters.database.plain import DatabaseSource
+from vecpress.adapters.common.plain import DatabaseSource
 from vecpress.errors import InputError, MismatchError, StorageError
 from vecpress.migration import stash, survey
 

@@ -110,7 +110,7 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes(tmp_path, kind):
 def test_memory_grows_by_little_more_than_a_hash_a_row(tmp_path, monkeypatch):
     """Parquet, as a target, holds nothing in memory. benchmarks/migration.py measures whole processes."""
     monkeypatch.setattr(survey, "SAMPLE_ROWS", 1000)
-    import_module("vecpress.adapters.files.parquet")
+    import_module("vecpress.sources.files.parquet")
     peaks = {}
     for rows in (100, 12_000, 48_000):
         np.save(tmp_path / "v.npy", unit_vectors(rows, 32))

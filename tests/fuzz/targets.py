@@ -15,9 +15,9 @@ from tests.store.model import embeddings
 from vecpress import blobs
 from vecpress.adapters.description import Description
 from vecpress.adapters.locations import parse_location
-from vecpress.codecs.route_choice import choose_route
 from vecpress.index import VectorIndex
 from vecpress.records import matches, parse_filter
+from vecpress.routing.choice import choose_route
 
 DIM = 24
 FIXTURES = Path(__file__).parents[1] / "codecs" / "fixtures" / "version-1"

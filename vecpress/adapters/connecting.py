@@ -17,7 +17,7 @@ def connect(location: Place, **options: Any) -> Adapter:
     """The adapter for a location. It creates nothing; its `load` says what is there."""
     place = None if location is None else parse_location(location)
     if place is None or place.kind == "faiss":
-        return _call(import_module("vecpress.adapters.faiss.local").LocalAdapter, place and place.path, **options)
+        return _call(import_module("vecpress.adapters.local.adapter").LocalAdapter, place and place.path, **options)
     if place.kind != "file":
         return _call(import_module(f"vecpress.adapters.{place.kind}").open_adapter, place, **options)
     if place.path and os.path.isfile(place.path):  # noqa: PTH113 (Path.is_file raises for a name that is too long)

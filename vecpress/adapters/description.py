@@ -9,8 +9,8 @@ import numpy as np
 from vecpress import blobs
 from vecpress.arrays import Metric
 from vecpress.codecs import Codec, load_codec
-from vecpress.codecs.routes import Route, load_route
 from vecpress.errors import FormatError
+from vecpress.routing.routes import Route, load_route
 
 MigrationState = dict[str, Any]  # JSON values that only the migration reads
 

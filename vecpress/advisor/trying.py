@@ -7,18 +7,18 @@ from importlib import import_module
 from pathlib import Path
 
 from vecpress import codecs
-from vecpress.adapters.database.plain import plain_description
+from vecpress.adapters.common.plain import plain_description
 from vecpress.adapters.description import Description
 from vecpress.adapters.locations import Kind
 from vecpress.advisor.advice import Option
 from vecpress.advisor.mockups import Mockups
 from vecpress.codecs import Codec
-from vecpress.codecs.route_choice import choose_route
-from vecpress.codecs.routes import Route
 from vecpress.evaluation.trials import COARSE_RECALL, MIN_ROWS_TO_FIT, SEARCH_LOSS, each_fitted, fitted, ladder
 from vecpress.migration.probes import Probes
 from vecpress.migration.sources import DATABASES
 from vecpress.migration.targets import PLAIN
+from vecpress.routing.choice import choose_route
+from vecpress.routing.routes import Route
 
 BESIDE_THE_LADDER = ("clark", "binary", "ternary", "int4")
 SHORTCUTS_FROM = 10_000  # rows; below, a store finds nearly all that a full scan would
@@ -31,7 +31,7 @@ class Trials:
         self._probes, self._survey, self._near = probes, probes.survey, probes.neighbourhoods()
         self._kind, self._in_database = kind, kind in DATABASES
         self._mockups = Mockups(probes, self._near, kind, folder)
-        self._sizes = import_module(f"vecpress.adapters.{kind}.sizes")
+        self._sizes = import_module(f"vecpress.adapters.{kind.replace('faiss', 'local')}.sizes")
         own = f", and for Qdrant's own options a scan of {len(self._near.pool):,}" * (kind == "qdrant")
         self.timing_note = f"Query times are for a store of {len(self._mockups.timed_rows):,} sampled rows{own}."
 

@@ -66,7 +66,7 @@ def search(
 
 def _vector_of(index: "Readback", typed: str) -> Any:
     """A command line cannot tell the id 7 from "7", so either is found."""
-    from vecpress.adapters.files.cells import INTEGER
+    from vecpress.sources.files.cells import INTEGER
 
     ids: list[str | int] = [int(typed), typed] if INTEGER.fullmatch(typed) else [typed]
     for record in index.get(ids).values():
@@ -76,8 +76,8 @@ def _vector_of(index: "Readback", typed: str) -> Any:
 
 
 def _read_queries(query: str) -> Any:
-    from vecpress.adapters.files.cells import parse_vector
     from vecpress.migration import read_vectors
+    from vecpress.sources.files.cells import parse_vector
 
     if not os.path.exists(query) and (vector := parse_vector(query)) is not None:  # noqa: PTH110 (long names)
         return vector[None]

@@ -11,7 +11,7 @@ from vecpress.errors import InputError, MismatchError
 GROUP = "vecpress.codecs"
 BUILT_IN = {
     "trellis": "vecpress.codecs.trellis:Trellis",
-    "routed": "vecpress.codecs.routed:Routed",
+    "routed": "vecpress.routing.routed:Routed",
     "binary": "vecpress.codecs.scalar:Binary",
     "ternary": "vecpress.codecs.scalar:Ternary",
     "int4": "vecpress.codecs.scalar:Int4",

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from vecpress.adapters.files.base import reading
-from vecpress.adapters.files.dialect import NUMBER, possible_headers
-from vecpress.adapters.files.text import json_rows
 from vecpress.arrays import Floats, as_vectors
 from vecpress.errors import InputError
+from vecpress.sources.files.base import reading
+from vecpress.sources.files.dialect import NUMBER, possible_headers
+from vecpress.sources.files.text import json_rows
 
 LABEL_COLUMNS = ("query-id", "corpus-id", "score")
 

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from vecpress.adapters.plain import Source
 from vecpress.arrays import Floats, Metric
 from vecpress.evaluation import RunningTopK, exact_scores
 from vecpress.migration.sources import (
@@ -19,6 +18,7 @@ from vecpress.migration.sources import (
     open_source,
 )
 from vecpress.records import Hit, Id, Record
+from vecpress.sources.base import Source
 
 BATCH_SIZE = 4096
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from vecpress import store
 from vecpress.adapters.connecting import connect
-from vecpress.adapters.files import Picks, open_file
 from vecpress.adapters.locations import Location, parse_location
-from vecpress.adapters.plain import Source
 from vecpress.arrays import Floats, Metric, as_vectors
 from vecpress.errors import InputError, MismatchError
 from vecpress.migration.batches import with_vectors
 from vecpress.records import Batch
+from vecpress.sources.base import Source
+from vecpress.sources.files import Picks, open_file
 
 Place = str | os.PathLike[str] | Location
 DATABASES = ("qdrant", "chroma")
@@ -147,6 +147,6 @@ def _open(location: Location, options: SourceOptions) -> Source | store.Store:
 def _is_local_store(path: Path) -> bool:
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
         return False
-    from vecpress.adapters.faiss.local import is_store
+    from vecpress.adapters.local.adapter import is_store
 
     return is_store(path)

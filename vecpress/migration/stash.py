@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from vecpress.adapters.files.spool import Spool
 from vecpress.records import Batch
+from vecpress.sources.files.spool import Spool
 
 
 class Stash:

@@ -8,7 +8,6 @@ from typing import Any, get_args
 import numpy as np
 import xxhash
 
-from vecpress.adapters.plain import Source
 from vecpress.arrays import MAX_DIM, MAX_LENGTH, MIN_LENGTH, Floats, Mask, Metric, checked_int
 from vecpress.errors import InputError, MismatchError
 from vecpress.migration.batches import canonical, prefetched, take, with_vectors
@@ -17,6 +16,7 @@ from vecpress.migration.reservoir import Reservoir
 from vecpress.migration.sources import SourceOptions, left_behind
 from vecpress.migration.stash import Stash
 from vecpress.records import Batch, Content, Id, checked_contents, checked_ids, checked_value
+from vecpress.sources.base import Source
 
 Progress = Callable[[str, int, int | None], None]  # the step, the records done, the records in all
 

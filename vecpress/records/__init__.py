@@ -1,7 +1,7 @@
 """The words that every layer shares: records, hits, batches and filters."""
 
 from vecpress.records.filters import Filter, Where, matches, parse_filter
-from vecpress.records.types import Batch, Content, Hit, Id, Metadata, Record
+from vecpress.records.types import Batch, Content, Hit, Id, Metadata, MigrationState, Record
 from vecpress.records.validation import checked_contents, checked_ids, checked_value, packed_floats
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Hit",
     "Id",
     "Metadata",
+    "MigrationState",
     "Record",
     "Where",
     "checked_contents",

@@ -9,6 +9,7 @@ from vecpress.arrays import Floats, Mask
 Id = str | int  # 7 and "7" are different ids
 Metadata = dict[str, Any]  # JSON values; a record without metadata has {}
 Content = tuple[Id, str | None, Metadata]  # a record but for its vector: id, document, metadata
+MigrationState = dict[str, Any]  # JSON values that only the migration reads
 
 
 @dataclass(slots=True)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecpress.adapters.database.adapter import DatabaseAdapter
+from vecpress.adapters.common.adapter import DatabaseAdapter
 from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Adapter, Candidates
 from vecpress.arrays import Floats
 from vecpress.codecs.clark import ClarkHash
-from vecpress.codecs.routes import TOP
 from vecpress.records import Filter, Hit
+from vecpress.routing.routes import TOP
 from vecpress.store.coding import decode
 
 CHUNK_BYTES = 32 * 2**20  # of candidates held at once

@@ -10,9 +10,9 @@ from vecpress.adapters.description import Description, MigrationState
 from vecpress.adapters.protocol import migrate_command
 from vecpress.arrays import MAX_DIM, Floats, Metric, as_vectors, checked_int
 from vecpress.codecs import Codec
-from vecpress.codecs.route_choice import choose_route
 from vecpress.codecs.trellis import MAX_FITTED_DIM
 from vecpress.errors import InputError, MismatchError, NotFittedError
+from vecpress.routing.choice import choose_route
 
 MIN_ROWS_TO_FIT = 1000  # a bulk load of fewer says too little about the rows to come
 MIN_ROWS_IF_NEEDED = 256  # but it beats a refusal, for a codec that cannot work unfitted

@@ -141,7 +141,7 @@ class Store(Handle):
 
     def save(self, location: str, *, replace: bool = False) -> None:
         """Copy every record, with its code unchanged, into a new `faiss:DIR` store; with `replace`, over an old one."""
-        from vecpress.adapters.faiss.copying import save_copy
+        from vecpress.adapters.local.copying import save_copy
 
         with self.adapter.paused_writes():
             scan = self.adapter.scan(None, 16 * BATCH_SIZE) if self._exists() else ()

@@ -3,7 +3,7 @@ import pytest
 
 import vecpress
 from vecpress.adapters.chroma.carrier import Carrier
-from vecpress.codecs.routes import Route
+from vecpress.routing.routes import Route
 
 
 @pytest.mark.parametrize("metric", ["cosine", "l2"])

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from vecpress.adapters.database.adapter import DatabaseAdapter
-from vecpress.adapters.database.plain import DatabaseSource
+from vecpress.adapters.common.adapter import DatabaseAdapter
+from vecpress.adapters.common.plain import DatabaseSource
 from vecpress.adapters.locations import Location
 from vecpress.errors import InputError
 

@@ -17,13 +17,13 @@ from vecpress.adapters.chroma.layouts import InEmbedding, InMetadata, Layout, Pl
 from vecpress.adapters.chroma.records import Records
 from vecpress.adapters.chroma.sizes import RECORDS_A_WRITE, graph_settings
 from vecpress.adapters.chroma.state import get_or_create, load_state, save_state
-from vecpress.adapters.database.adapter import DatabaseAdapter, Found, Survey
-from vecpress.adapters.database.batches import JSON_BYTES_A_NUMBER, by_size
-from vecpress.adapters.database.dialect import Dialect, Native, NoDialect
-from vecpress.adapters.database.folders import allocated_bytes
-from vecpress.adapters.database.note import NOTE_KEY, PLAIN, Note, digest_of
-from vecpress.adapters.database.overfetch import FilterCost
-from vecpress.adapters.database.plain import check_plain, plain_description
+from vecpress.adapters.common.adapter import DatabaseAdapter, Found, Survey
+from vecpress.adapters.common.batches import JSON_BYTES_A_NUMBER, by_size
+from vecpress.adapters.common.dialect import Dialect, Native, NoDialect
+from vecpress.adapters.common.folders import allocated_bytes
+from vecpress.adapters.common.note import NOTE_KEY, PLAIN, Note, digest_of
+from vecpress.adapters.common.overfetch import FilterCost
+from vecpress.adapters.common.plain import check_plain, plain_description
 from vecpress.adapters.description import Description, MigrationState
 from vecpress.adapters.protocol import Rows
 from vecpress.arrays import Floats, Metric

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from vecpress.adapters.database.dialect import Native
+from vecpress.adapters.common.dialect import Native
 from vecpress.arrays import Floats
 from vecpress.extras import requires_extra
 from vecpress.kernels.decimals import parse_floats

@@ -7,7 +7,7 @@ into further floats, three bytes each, that are too small to affect a distance.
 import numpy as np
 
 from vecpress.arrays import Bytes, Floats, Mask
-from vecpress.codecs.routes import Route
+from vecpress.routing.routes import Route
 
 TINY = 2.0**-59  # the further floats lie between this and four times it. Smaller ones would be slow to multiply
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from vecpress.adapters.chroma.graph_files import DATABASE_FILE
-from vecpress.adapters.database.failures import Failures
-from vecpress.adapters.database.folders import stamp_of
-from vecpress.adapters.database.leases import Lease
+from vecpress.adapters.common.failures import Failures
+from vecpress.adapters.common.folders import stamp_of
+from vecpress.adapters.common.leases import Lease
 from vecpress.adapters.locations import Location
 from vecpress.errors import InputError, StorageError
 from vecpress.extras import requires_extra

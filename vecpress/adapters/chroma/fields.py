@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 
 from vecpress.adapters.chroma.ids import Ids
-from vecpress.adapters.database.numbers import stand_in, survives
+from vecpress.adapters.common.numbers import stand_in, survives
 from vecpress.records import Content, Id, Metadata
 from vecpress.records.filters import as_instant
 

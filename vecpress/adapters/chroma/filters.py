@@ -4,8 +4,8 @@ from datetime import datetime
 from typing import Any
 
 from vecpress.adapters.chroma.fields import INSTANT, MIXED_LISTS, is_field_name, microseconds
-from vecpress.adapters.database.dialect import Condition, Dialect, Native, listed_values
-from vecpress.adapters.database.numbers import Number, is_small_whole, number_range
+from vecpress.adapters.common.dialect import Condition, Dialect, Native, listed_values
+from vecpress.adapters.common.numbers import Number, is_small_whole, number_range
 from vecpress.records import Filter
 from vecpress.records.filters import ORDERS, Comparison
 

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from vecpress.adapters.chroma import graph_files
 from vecpress.adapters.chroma.graph_files import ID_MAP, Saved
-from vecpress.adapters.database.folders import stamp_of
+from vecpress.adapters.common.folders import stamp_of
 
 LOOKUP_ATTEMPTS = 20
 _loaded: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()  # the collections that each engine has in memory

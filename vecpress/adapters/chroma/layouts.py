@@ -13,7 +13,7 @@ import numpy as np
 from vecpress.adapters.chroma.carrier import Carrier
 from vecpress.adapters.chroma.connect import ClientAPI
 from vecpress.adapters.chroma.fields import CODE, Fields
-from vecpress.adapters.database.plain import as_floats
+from vecpress.adapters.common.plain import as_floats
 from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Rows
 from vecpress.arrays import Bytes, Floats, Mask

@@ -12,9 +12,9 @@ from vecpress.adapters.chroma.calls import Answer, calls_to
 from vecpress.adapters.chroma.connect import Connection
 from vecpress.adapters.chroma.fields import NO_DOCUMENT, Fields
 from vecpress.adapters.chroma.journal import Journal
-from vecpress.adapters.database.batches import by_count
-from vecpress.adapters.database.dialect import Native
-from vecpress.adapters.database.folders import check_room
+from vecpress.adapters.common.batches import by_count
+from vecpress.adapters.common.dialect import Native
+from vecpress.adapters.common.folders import check_room
 from vecpress.arrays import Floats
 from vecpress.errors import InputError
 

@@ -7,11 +7,11 @@ from typing import Any
 from vecpress.adapters.chroma.carrier import carrier_width
 from vecpress.adapters.chroma.fields import to_fields
 from vecpress.adapters.chroma.ids import Ids
-from vecpress.adapters.database.adapter import FULL_ROUTE_BREADTH
-from vecpress.adapters.database.footprint import Footprint
+from vecpress.adapters.common.adapter import FULL_ROUTE_BREADTH
+from vecpress.adapters.common.footprint import Footprint
 from vecpress.adapters.description import Description
-from vecpress.codecs.routes import Route
 from vecpress.records import Content
+from vecpress.routing.routes import Route
 
 RECORDS_A_WRITE = 2000  # Chroma's file keeps the room that its log took for the largest batch
 USUAL_NEIGHBOURS, LINK_BYTES = 16, 8

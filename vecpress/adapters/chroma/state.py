@@ -10,8 +10,8 @@ from typing import Any
 
 from vecpress import blobs
 from vecpress.adapters.chroma.connect import ClientAPI, NotFoundError
-from vecpress.adapters.database.batches import by_count
-from vecpress.adapters.database.note import NOTE_KEY, STATE_PART_LENGTH, Note
+from vecpress.adapters.common.batches import by_count
+from vecpress.adapters.common.note import NOTE_KEY, STATE_PART_LENGTH, Note
 from vecpress.errors import FormatError
 
 STATE_KEY = "vecpress_state"

@@ -5,8 +5,8 @@ Importing this package, or its `sizes`, imports neither library.
 
 from typing import Any
 
-from vecpress.adapters.database.adapter import DatabaseAdapter
-from vecpress.adapters.database.plain import DatabaseSource
+from vecpress.adapters.common.adapter import DatabaseAdapter
+from vecpress.adapters.common.plain import DatabaseSource
 from vecpress.adapters.locations import Location
 from vecpress.adapters.qdrant.connect import connect, through_client
 from vecpress.adapters.qdrant.options import Options

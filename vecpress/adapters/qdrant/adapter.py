@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from vecpress.adapters.database.adapter import SCAN_BATCH, DatabaseAdapter, Found, Survey
-from vecpress.adapters.database.batches import by_count
-from vecpress.adapters.database.dialect import Dialect, Native, NoDialect, named_ids
-from vecpress.adapters.database.note import PLAIN, Note, digest_of
-from vecpress.adapters.database.overfetch import FilterCost
-from vecpress.adapters.database.plain import check_plain, plain_description
+from vecpress.adapters.common.adapter import SCAN_BATCH, DatabaseAdapter, Found, Survey
+from vecpress.adapters.common.batches import by_count
+from vecpress.adapters.common.dialect import Dialect, Native, NoDialect, named_ids
+from vecpress.adapters.common.note import PLAIN, Note, digest_of
+from vecpress.adapters.common.overfetch import FilterCost
+from vecpress.adapters.common.plain import check_plain, plain_description
 from vecpress.adapters.description import Description, MigrationState
 from vecpress.adapters.protocol import Rows
 from vecpress.adapters.qdrant.filters import QdrantDialect, index_fields, payload_paths, tested_paths

@@ -6,10 +6,10 @@ from contextlib import nullcontext
 from typing import Any
 
 from vecpress import blobs
-from vecpress.adapters.database.batches import by_count
-from vecpress.adapters.database.dialect import Native
-from vecpress.adapters.database.failures import Failures
-from vecpress.adapters.database.note import NOTE_KEY, STATE_PART_LENGTH, Note
+from vecpress.adapters.common.batches import by_count
+from vecpress.adapters.common.dialect import Native
+from vecpress.adapters.common.failures import Failures
+from vecpress.adapters.common.note import NOTE_KEY, STATE_PART_LENGTH, Note
 from vecpress.adapters.qdrant.transport import (
     ACORN,
     Collection,

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from vecpress.adapters.database.failures import Failures
-from vecpress.adapters.database.leases import Lease
+from vecpress.adapters.common.failures import Failures
+from vecpress.adapters.common.leases import Lease
 from vecpress.adapters.locations import Location
 from vecpress.adapters.qdrant.transport import Transport
 from vecpress.errors import InputError

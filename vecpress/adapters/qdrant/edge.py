@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from vecpress import blobs
-from vecpress.adapters.database.dialect import Native
-from vecpress.adapters.database.failures import Failures
-from vecpress.adapters.database.folders import allocated_bytes, check_room
-from vecpress.adapters.database.leases import Lease
-from vecpress.adapters.database.note import Note
+from vecpress.adapters.common.dialect import Native
+from vecpress.adapters.common.failures import Failures
+from vecpress.adapters.common.folders import allocated_bytes, check_room
+from vecpress.adapters.common.leases import Lease
+from vecpress.adapters.common.note import Note
 from vecpress.adapters.qdrant.transport import (
     ACORN,
     Collection,

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from vecpress.adapters.database.dialect import Condition, Dialect, Native, listed_values
-from vecpress.adapters.database.numbers import Number, is_small_whole, number_range
+from vecpress.adapters.common.dialect import Condition, Dialect, Native, listed_values
+from vecpress.adapters.common.numbers import Number, is_small_whole, number_range
 from vecpress.adapters.qdrant.payloads import DOCUMENT, EXACT, RESERVED
 from vecpress.adapters.qdrant.transport import Transport
 from vecpress.errors import InputError

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from vecpress.adapters.database.adapter import FULL_ROUTE_BREADTH
-from vecpress.adapters.database.note import Note
+from vecpress.adapters.common.adapter import FULL_ROUTE_BREADTH
+from vecpress.adapters.common.note import Note
 from vecpress.adapters.description import Description
 from vecpress.adapters.protocol import Rows
 from vecpress.adapters.qdrant.payloads import CODE, to_content, to_point
 from vecpress.adapters.qdrant.sizes import TAG_BYTES, code_is_route, route_datatype, tagged_size
 from vecpress.adapters.qdrant.transport import NewPoint, Payload, Point, VectorSpec, vector_of
 from vecpress.arrays import Bytes, Floats
-from vecpress.codecs.routes import on_byte_grid
 from vecpress.errors import MismatchError
 from vecpress.extras import requires_extra
 from vecpress.records import Content
+from vecpress.routing.routes import on_byte_grid
 
 with requires_extra("qdrant"):
     import pybase64

@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from vecpress.adapters.database.numbers import stand_in, survives
+from vecpress.adapters.common.numbers import stand_in, survives
 from vecpress.adapters.qdrant.transport import Payload, Point, PointId, id_of
 from vecpress.records import Content, Id
 from vecpress.records.filters import as_instant

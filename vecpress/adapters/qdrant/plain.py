@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from vecpress.adapters.database.adapter import Survey
-from vecpress.adapters.database.plain import as_floats
+from vecpress.adapters.common.adapter import Survey
+from vecpress.adapters.common.plain import as_floats
 from vecpress.adapters.qdrant.layouts import Layout
 from vecpress.adapters.qdrant.payloads import to_content
 from vecpress.adapters.qdrant.transport import Collection, NewPoint, Payload, Point, Transport

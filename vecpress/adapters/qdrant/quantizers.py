@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecpress.adapters.database.batches import by_count
-from vecpress.adapters.database.failures import Failures
+from vecpress.adapters.common.batches import by_count
+from vecpress.adapters.common.failures import Failures
 from vecpress.adapters.qdrant.plain import DISTANCES
 from vecpress.adapters.qdrant.sizes import GRAPH_BYTES, INTEGER_ID_BYTES
 from vecpress.adapters.qdrant.transport import POINTS_A_REQUEST

@@ -7,12 +7,12 @@ from statistics import fmean
 
 import orjson
 
-from vecpress.adapters.database.footprint import Footprint
+from vecpress.adapters.common.footprint import Footprint
 from vecpress.adapters.description import Description
 from vecpress.adapters.qdrant.payloads import CODE, to_point
 from vecpress.adapters.qdrant.transport import Payload
-from vecpress.codecs.routes import CodeRoute
 from vecpress.records import Content
+from vecpress.routing.routes import CodeRoute
 
 BYTES_A_NUMBER = {"float32": 4, "float16": 2, "uint8": 1, "turbo4": 0.5}
 TURBO_SCALES = 8  # bytes that a turbo4 vector has beside its levels

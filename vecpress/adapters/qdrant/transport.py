@@ -8,10 +8,10 @@ from uuid import UUID
 
 import orjson
 
-from vecpress.adapters.database.batches import JSON_BYTES_A_NUMBER, by_size
-from vecpress.adapters.database.dialect import Native
-from vecpress.adapters.database.failures import Failures
-from vecpress.adapters.database.note import Note
+from vecpress.adapters.common.batches import JSON_BYTES_A_NUMBER, by_size
+from vecpress.adapters.common.dialect import Native
+from vecpress.adapters.common.failures import Failures
+from vecpress.adapters.common.note import Note
 
 POINTS_A_REQUEST = 1024
 # A filter breaks the graph up unless Qdrant searches past the points that fail it (ACORN). By default it does so only

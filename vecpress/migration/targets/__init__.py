@@ -1,6 +1,5 @@
 """Where a migration writes: a store, a database's plain collection, a stock FAISS file or a Parquet file."""
 
-from vecpress.adapters.files import FAISS_SUFFIXES, PARQUET_SUFFIXES
 from vecpress.adapters.locations import Location
 from vecpress.errors import InputError
 from vecpress.migration.sources import DATABASES
@@ -8,6 +7,7 @@ from vecpress.migration.targets.base import PLAIN, Choices, Target
 from vecpress.migration.targets.files import FaissFileTarget, ParquetTarget
 from vecpress.migration.targets.finished import FinishedTarget
 from vecpress.migration.targets.stores import StoreTarget
+from vecpress.sources.files import FAISS_SUFFIXES, PARQUET_SUFFIXES
 
 __all__ = ["PLAIN", "Choices", "choose_target", "is_stock_file"]
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vecpress.adapters.locations import Location
-from vecpress.adapters.plain import Source
 from vecpress.codecs import Codec
 from vecpress.errors import MismatchError, StorageError, UnsupportedError
 from vecpress.migration.readback import Readback
 from vecpress.migration.reports import Verification
 from vecpress.migration.sources import DATABASES
 from vecpress.migration.survey import VECTORLESS, Survey
+from vecpress.sources.base import Source
 
 PLAIN = "none"
 

@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from vecpress import codecs
-from vecpress.adapters.files import open_file
-from vecpress.adapters.files.base import FORMAT_VERSION, FileWriter
 from vecpress.adapters.locations import Location
 from vecpress.codecs import Codec
 from vecpress.errors import InputError, StorageError, UnsupportedError
@@ -19,6 +17,8 @@ from vecpress.migration.readback import Readback
 from vecpress.migration.reports import Verification
 from vecpress.migration.survey import Survey
 from vecpress.migration.targets.base import PLAIN, Choices, Target
+from vecpress.sources.files import open_file
+from vecpress.sources.files.base import FORMAT_VERSION, FileWriter
 
 LAYOUTS = ("flat", "ivf", "hnsw")
 
@@ -96,7 +96,7 @@ class ParquetTarget(FileTarget):
         return codecs.codec("float32", survey.dim, survey.metric)
 
     def _writer(self, survey: Survey, header: dict[str, Any]) -> FileWriter:
-        from vecpress.adapters.files.parquet import ParquetWriter
+        from vecpress.sources.files.parquet import ParquetWriter
 
         ids = "int" if survey.ids.fit_int64 else "str" if survey.ids.types == {str} else "json"
         return ParquetWriter(self._draft, header | {"ids": ids})
@@ -119,7 +119,7 @@ class FaissFileTarget(FileTarget):
         return codec
 
     def _writer(self, survey: Survey, header: dict[str, Any]) -> FileWriter:
-        from vecpress.adapters.files.faiss_file import FaissWriter
+        from vecpress.sources.files.faiss_file import FaissWriter
 
         labels = "ids" if survey.ids.are_labels else "rows"
         header |= {"labels": labels, "records": survey.has_contents or not survey.ids.ascend, "layout": self._layout}

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from vecpress import codecs
 from vecpress.adapters.locations import Location
-from vecpress.adapters.plain import Source
 from vecpress.codecs import Codec
 from vecpress.errors import VecpressError
 from vecpress.migration.readback import Readback
@@ -12,6 +11,7 @@ from vecpress.migration.reports import Verification
 from vecpress.migration.sources import DATABASES, holds_plain_collection
 from vecpress.migration.survey import Survey
 from vecpress.migration.targets.base import PLAIN, Choices, Target
+from vecpress.sources.base import Source
 
 
 class FinishedTarget(Target):

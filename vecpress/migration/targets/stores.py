@@ -140,7 +140,7 @@ class StoreTarget(Target):
 
 def _holds_other_files(folder: Path) -> bool:
     """Hidden files don't count, nor what a kill left of a store's creation."""
-    from vecpress.adapters.faiss.database import FILE_NAME
+    from vecpress.adapters.local.database import FILE_NAME
 
     names = [path.name for path in folder.glob("*")]
     return FILE_NAME not in names and not all(name.startswith((".", FILE_NAME, "lost+found")) for name in names)

@@ -1,0 +1,1 @@
+"""The local store: a SQLite file in a folder, or in memory."""

@@ -1,0 +1,48 @@
+"""Collections and files of plain float vectors: what a migration reads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+from vecpress.arrays import Metric
+from vecpress.codecs import Codec
+from vecpress.records import Batch, MigrationState
+
+
+class Source(ABC):
+    """Records with float vectors. Opening and reading them creates and changes nothing."""
+
+    location: str  # for messages; never holds a secret
+    dim: int
+    metric: Metric | None = None  # None if the source does not say
+    model: str | None = None
+    lossy: str | None = None  # the codes that the vectors are decoded from, if they are not the originals
+    codec: Codec | None = None  # the codec of those codes, if it is one of ours
+    extras: Sequence[str] = ()  # the names of what `batches` leaves out: sparse or further vectors, binary columns
+    reads_slowly = False  # whether a copy of its batches on disk is several times faster to read
+    notes: Sequence[str] = ()  # what the user should know of how it is read
+    migration: MigrationState | None = None  # set while the migration that writes it is unfinished
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """How many records `batches` gives."""
+
+    @abstractmethod
+    def batches(self, batch_size: int) -> Iterator[Batch]:
+        """Every record, in the same order on every call, at most `batch_size` at a time. Any thread may iterate.
+
+        A record that has no vector is marked in `has_vector`. One whose vector cannot be read has a row of NaN.
+        """
+
+    def disk_bytes(self) -> int | None:
+        """The room that it takes, or None where that cannot be seen, as on a server."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release what was opened."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
