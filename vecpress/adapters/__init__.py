@@ -1,1 +1,1 @@
-"""All that knows a database's API or a file format. See `protocol` for what an adapter does."""
+"""All that knows a database's API. See `protocol` for what an adapter does, and `backend` for how one is found."""

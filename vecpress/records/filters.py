@@ -1,7 +1,8 @@
 """The filter language: its tree, its parser, and the evaluator that defines what a filter means.
 
 - A missing key and a null are the same. `$ne`, `$nin` and `$not` are exact negations, so they pass both.
-- `$eq` compares whole values. 1 equals 1.0; True equals neither; ["a"] does not equal "a" (see `$contains`).
+- A test passes a list if it passes the whole list or one of its elements, as in Qdrant and MongoDB.
+- 1 equals 1.0; True equals neither.
 - A range compares numbers with numbers, dates with dates and other text with text. All else fails it.
 - A date is ISO 8601 text that begins YYYY-MM-DD. It stands for an instant, in UTC unless it says otherwise.
 - `a.b` is key `b` inside `a` or, where that is null, a top-level key spelled "a.b".
@@ -21,8 +22,8 @@ import numpy as np
 import orjson
 
 from vecpress.errors import InputError
-from vecpress.records.types import Content
-from vecpress.records.validation import checked_value
+from vecpress.records.types import Content, Id
+from vecpress.records.validation import INTEGERS, checked_value
 
 MAX_FILTER_DEPTH = 32
 MAX_FILTER_TERMS = 10_000
@@ -30,13 +31,14 @@ MAX_FILTER_VALUES = 1_000_000  # in one `$in` or `$nin`
 ID, DOCUMENT = "$id", "$document"  # the two fields that are not metadata
 
 Where = Mapping[str, Any]
-Operator = Literal["eq", "in", "gt", "gte", "lt", "lte", "contains", "substring", "isubstring"]
+Operator = Literal["eq", "in", "gt", "gte", "lt", "lte", "contains", "substring", "isubstring", "regex", "is_list"]
 ORDERS: dict[str, Callable[[Any, Any], Any]] = {
     "gt": operator.gt,
     "gte": operator.ge,
     "lt": operator.lt,
     "lte": operator.le,
 }
+_OTHER_SYNTAX = ("must", "must_not", "should", "min_should", "has_id", "#document", "#id")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]|$)", re.ASCII)
 
 
@@ -45,7 +47,8 @@ class Comparison:
     """A test of one field.
 
     `value` is any JSON value for eq and contains, a tuple of them for in, and text for the substring tests.
-    For a range it is a number, a datetime with a time zone, or text that is not a date.
+    For a range it is a number, a datetime with a time zone, or text that is not a date. Only the drop-in clients use
+    regex, whose value is a compiled pattern that is searched for, and is_list, which has none.
     """
 
     field: str  # a dotted path, ID or DOCUMENT
@@ -73,19 +76,31 @@ class Not:
     part: "Filter"
 
 
-Filter = Comparison | And | Or | Not
+@dataclass(frozen=True, slots=True)
+class Native:
+    """A filter in the database's own language, which only its adapter can apply. It is never inside `Or` or `Not`."""
+
+    condition: Any = attribute(compare=False)
+    identity: Hashable  # equal only for conditions that mean the same
 
 
-def parse_filter(where: Where | None) -> Filter | None:
-    """The tree of a filter, or None for no filter. `$ne` and `$nin` become `Not`."""
-    if where is None or (isinstance(where, Mapping) and not where):
+Filter = Comparison | And | Or | Not | Native
+
+
+def parse_filter(where: Where | Filter | None) -> Filter | None:
+    """The tree of a filter, or None for no filter. `$ne` and `$nin` become `Not`. A tree is returned as it is."""
+    if where is None or isinstance(where, Filter):
+        return where
+    if isinstance(where, Mapping) and not where:
         return None
     return _Parser().clauses(where, 1)
 
 
 def matches(tree: Filter, content: Content) -> bool:
-    """Whether a record passes."""
+    """Whether a record passes. A `Native` part is taken to have been applied."""
     match tree:
+        case Native():
+            return True
         case Comparison():
             return passes(tree, field_value(content, tree.field))
         case And():
@@ -94,6 +109,25 @@ def matches(tree: Filter, content: Content) -> bool:
             return any(matches(part, content) for part in tree.parts)
         case Not():
             return not matches(tree.part, content)
+
+
+def named_ids(tree: Filter | None) -> list[Id] | None:
+    """The distinct ids to which a filter confines itself, if it does."""
+    match tree:
+        case Comparison(field, "eq" | "in") if field == ID:
+            values = tree.value if tree.operator == "in" else (tree.value,)
+            ids = (int(value) if type(value) is float and value.is_integer() else value for value in values)
+            return list({id for id in ids if (type(id) is str and id) or (type(id) is int and id in INTEGERS)})
+        case And():
+            return next((ids for ids in map(named_ids, tree.parts) if ids is not None), None)
+    return None
+
+
+def leaves(tree: Filter) -> list[Comparison | Native]:
+    """The tests that a filter is made of."""
+    if isinstance(tree, Comparison | Native):
+        return [tree]
+    return [leaf for part in ([tree.part] if isinstance(tree, Not) else tree.parts) for leaf in leaves(part)]
 
 
 def field_value(content: Content, name: str) -> Any:
@@ -111,13 +145,23 @@ def field_value(content: Content, name: str) -> Any:
 
 def passes(test: Comparison, value: Any) -> bool:
     """Whether a field's value passes one comparison."""
+    if type(value) is not list:
+        return _passes_whole(test, value)
+    if test.operator == "contains":
+        return test.identity in map(identity, value)
+    return test.operator == "is_list" or any(_passes_whole(test, each) for each in (value, *value))
+
+
+def _passes_whole(test: Comparison, value: Any) -> bool:
     match test.operator:
         case "eq":
             return identity(value) == test.identity
         case "in":
             return identity(value) in test.identity  # type: ignore[operator]
-        case "contains":
-            return isinstance(value, list) and test.identity in map(identity, value)
+        case "contains" | "is_list":
+            return False
+        case "regex":
+            return isinstance(value, str) and test.value.search(value) is not None
         case "substring":
             return isinstance(value, str) and test.value in value
         case "isubstring":
@@ -160,7 +204,7 @@ class _Parser:
     def clauses(self, where: Any, depth: int) -> Filter:
         if type(where) is not dict and not isinstance(where, Mapping):
             raise InputError(f"a filter must be a dict, not {type(where).__name__}")
-        self._count(depth)
+        self._count(depth, not where)
         return _all_of([self._clause(key, operand, depth) for key, operand in where.items()])
 
     def _clause(self, key: Any, operand: Any, depth: int) -> Filter:
@@ -169,11 +213,17 @@ class _Parser:
         if key in ("$and", "$or"):
             if not isinstance(operand, list | tuple):
                 raise InputError(f"{key} takes a list of filters, not {type(operand).__name__}")
+            self._count(depth, not operand)
             return (And if key == "$and" else Or)(tuple(self.clauses(part, depth + 1) for part in operand))
         if key == "$not":
             return Not(self.clauses(operand, depth + 1))
         if key[0] == "$" and key not in (ID, DOCUMENT):
             raise InputError(f"unknown filter operator {reprlib.repr(key)}: expected a field, $and, $or or $not")
+        if key in _OTHER_SYNTAX and (key[0] == "#" or isinstance(operand, list | tuple)):
+            raise InputError(
+                f"{key!r} belongs to another database's filters: write $and, $or, $not, {ID} or {DOCUMENT}, or use "
+                "that database's client in vecpress.clients"
+            )
         return self._tests(key, operand, depth)
 
     def _tests(self, name: str, tests: Any, depth: int) -> Filter:
@@ -183,7 +233,7 @@ class _Parser:
             raise InputError(f"the filter on {name!r} has no operator")
         parts: list[Filter] = []
         for symbol, operand in tests.items():
-            self._count(depth)
+            self._count(depth, symbol != "$not")
             if symbol == "$not":
                 parts.append(Not(self._tests(name, operand, depth + 1)))
                 continue
@@ -193,8 +243,8 @@ class _Parser:
                 raise InputError(f"the filter on {reprlib.repr(name)}: {error}") from None
         return _all_of(parts)
 
-    def _count(self, depth: int) -> None:
-        self._terms += 1
+    def _count(self, depth: int, is_term: bool) -> None:
+        self._terms += is_term
         if depth > MAX_FILTER_DEPTH:
             raise InputError(f"the filter is nested more than {MAX_FILTER_DEPTH} deep")
         if self._terms > MAX_FILTER_TERMS:
@@ -209,6 +259,8 @@ def _test(name: str, symbol: Any, operand: Any) -> Filter:
     match symbol:
         case "$eq" if isinstance(operand, date):
             return And((_range(name, "gte", operand), _range(name, "lte", operand)))
+        case "$contains" if name in (ID, DOCUMENT):
+            return _test(name, "$substring", operand)
         case "$eq" | "$contains":
             value = _operand(operand)
             return Comparison(name, symbol[1:], value, identity(value))

@@ -1,0 +1,157 @@
+"""A backend: one kind of database, and the locations that name its collections."""
+
+import os
+import re
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
+
+from vecpress.errors import InputError, MismatchError, UnsupportedError
+
+if TYPE_CHECKING:
+    from vecpress.adapters.manifest import Manifest
+    from vecpress.adapters.protocol import Adapter
+    from vecpress.arrays import Floats, Ints, Metric
+    from vecpress.records import Content
+    from vecpress.sources.base import Picks, Source
+
+FILE = "file"  # the scheme of a plain path
+URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A parsed location. Exactly one of `path` and `url` is set. Its text never holds a secret."""
+
+    scheme: str
+    path: Path | None = None
+    url: str | None = None
+    name: str | None = None  # the collection; None for the whole database
+    secret: str | None = field(default=None, repr=False, compare=False)  # a password that was cut out of the URL
+
+    def __str__(self) -> str:
+        place = str(self.url or self.path)
+        scheme = "" if self.scheme == FILE or (self.url and place.startswith(self.scheme)) else f"{self.scheme}:"
+        return f"{scheme}{place}" + (f"#{self.name}" if self.name else "")
+
+
+class Footprint(NamedTuple):
+    """The size of a whole collection in its database."""
+
+    ram: int  # the bytes that the database needs in memory to search: vectors, graph and ids
+    disk: int
+
+
+class OwnOption(NamedTuple):
+    """A trial of one of the database's own quantizers."""
+
+    name: str
+    found: "Ints"  # [n_queries, k] rows of the documents, best first; -1 pads
+    seconds: float  # for one query
+    ram_per_row: float  # with graph and ids, without text and metadata
+    disk_per_row: float
+    setting: str  # how to switch it on
+
+
+class Backend(ABC):
+    """What the entry point group `vecpress.backends` names, by scheme. Its module imports no client library."""
+
+    has_collections = True  # whether a location ends in #name
+    carried_key: str | None = None  # its own key in `Manifest.carried`
+
+    @abstractmethod
+    def connect(self, location: Location, *, read_only: bool = False, **options: Any) -> "Adapter":
+        """The adapter for one collection. It creates nothing. With `read_only` it changes nothing, however old.
+
+        With `plain=True`, where the backend takes it, the adapter shows an ordinary collection as a store of floats.
+        An option that it does not know raises `InputError`.
+        """
+
+    def parse(self, scheme: str, rest: str) -> Location:
+        """The location `scheme:rest`. By default `rest` is a folder or an HTTP URL, and perhaps `#name`."""
+        place, mark, name = rest.rpartition("#") if "#" in rest else (rest, "", "")
+        if mark and (not name or not name.isprintable()):
+            raise InputError(f"a {scheme} location ends in its collection's name, as in {scheme}:DIR#name")
+        if URL.match(place):
+            return Location(scheme, url=_http_url(place), name=name or None)
+        return Location(scheme, as_path(place), name=name or None)
+
+    def holds(self, folder: Path) -> bool:
+        """Whether `folder` is one of this database's."""
+        return False
+
+    def collections(self, location: Location) -> list[str]:
+        """The names of all collections in the database, plain ones too, without vecpress's own bookkeeping."""
+        raise UnsupportedError(f"the collections of {location} cannot be listed")
+
+    def drop(self, location: Location) -> None:
+        """Delete a collection that vecpress made, with all of its bookkeeping. The caller has checked that it did."""
+        raise UnsupportedError(f"{location} cannot be dropped")
+
+    def open_source(self, location: Location, picks: "Picks") -> "Source":
+        """The records of an ordinary collection, for a migration. It changes nothing."""
+        raise UnsupportedError(f"{location} is no vecpress store, and cannot be read")
+
+    def footprint(self, manifest: "Manifest", rows: int, contents: "Sequence[Content]", plain: bool) -> Footprint:
+        """What that many records take, of which `contents` are a sample: without states and any index of ours."""
+        raise UnsupportedError("this database's sizes cannot be predicted")
+
+    def own_options(
+        self, location: Location, documents: "Floats", queries: "Floats", metric: "Metric", k: int
+    ) -> Iterator[OwnOption]:
+        """The answers of its own quantizers to `queries` [n_queries, dim] among `documents` [n, dim], for `advise`."""
+        return iter(())
+
+
+def with_options(make: "Callable[..., Adapter]", *arguments: Any, **options: Any) -> "Adapter":
+    """`make(*arguments, **options)`, with an `InputError` for an option that it does not take."""
+    import inspect
+
+    try:
+        inspect.signature(make).bind(*arguments, **options)
+    except TypeError as error:
+        raise InputError(f"this store {error}") from None
+    return make(*arguments, **options)
+
+
+def as_path(text: str) -> Path:
+    if URL.match(text) or text.startswith("//"):
+        raise InputError("only a database's server is reached by URL, after its scheme, as in SCHEME:http://host#name")
+    if not text or "\0" in text:
+        raise InputError("the location needs a path, as in faiss:./store")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
+def migrate_command(source: str, *options: str, target: str | None = None) -> str:
+    """The command that copies `source` into a new store, by default one beside it."""
+    return shlex.join(["vecpress", "migrate", source, target or f"{source.rstrip('/')}-small", *options])
+
+
+class PlainCollectionError(MismatchError):
+    """The location holds something that vecpress did not write."""
+
+
+def plain_collection(location: str, target: str | None = None) -> PlainCollectionError:
+    """The refusal to open an ordinary collection as a store."""
+    command = migrate_command(location, target=target)
+    return PlainCollectionError(f"{location} holds plain vectors, not a vecpress store. To compress it, run: {command}")
+
+
+def _http_url(text: str) -> str:
+    """The messages never repeat the URL, which may hold a secret."""
+    if "@" in text or "?" in text or "#" in text:
+        raise InputError(
+            "a location's URL cannot hold a user, a password or a query; API keys come from the environment"
+        )
+    try:
+        parts = urlsplit(text)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and text.isprintable()
+    except ValueError:
+        usable = False
+    if not usable:
+        raise InputError("a server's URL must look like http://host:port or https://host:port")
+    return text.rstrip("/")
