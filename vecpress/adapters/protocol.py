@@ -98,14 +98,14 @@ class Adapter(ABC):
                 self.save(manifest, states)
             return self.load()
 
-    def edit(self, ids: list[Id], change: Callable[[Rows], Edit]) -> None:
+    def edit(self, ids: list[Id], change: Callable[[list[Id], Rows], Edit]) -> None:
         """Read those of the distinct `ids` that exist, and do what `change` makes of them, with no write in between.
 
-        `change` may be called for parts of the records, and again for a record that another client changed first.
-        What it writes may include ids that did not exist.
+        `change` gets some of the ids, and the records that those have. It may be called for one part after another,
+        and again for an id that another client wrote first. What it writes may include ids that had no record.
         """
         with self.transaction(write=True):
-            written, deleted = change(self.read(ids))
+            written, deleted = change(ids, self.read(ids))
             if written:
                 self.write(written)
             if deleted:
@@ -144,7 +144,7 @@ class Changes(NamedTuple):
 
     cursor: Cursor
     written: Rows  # as they are at `cursor`
-    deleted: Sequence[Any]  # ids; from a `NumberedFeed`, the numbers of deleted and of replaced records
+    deleted: Sequence[Any]  # ids, or from a `NumberedFeed` numbers
 
 
 class ChangeFeed(ABC):
@@ -177,9 +177,9 @@ class ChangeFeed(ABC):
 
 
 class NumberedFeed(ChangeFeed):
-    """For a database that gives each record it writes a higher number than any before. No ids are then kept in memory.
+    """For a database that gives each new record a higher number than any before. No ids are then kept in memory.
 
-    Its adapter sets `Rows.numbers`, and `fetch` takes numbers in place of ids.
+    A record keeps its number when it is replaced. The adapter sets `Rows.numbers`, and `fetch` takes numbers in place of ids.
     """
 
     @abstractmethod

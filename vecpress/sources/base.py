@@ -1,12 +1,22 @@
 """Collections and files of plain float vectors: what a migration reads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
-from vecpress.arrays import Metric
+from vecpress.arrays import Floats, Metric
 from vecpress.codecs import Codec
-from vecpress.records import Batch, MigrationState
+from vecpress.records import Batch, Id, MigrationState
+
+
+@dataclass(frozen=True)
+class Picks:
+    """What the user says of a source that does not say it itself. One that a source cannot use is refused."""
+
+    vector: str | None = None  # the column, array, index or named vector to read
+    id_column: str | None = None
+    text_column: str | None = None
 
 
 class Source(ABC):
@@ -22,6 +32,7 @@ class Source(ABC):
     reads_slowly = False  # whether a copy of its batches on disk is several times faster to read
     notes: Sequence[str] = ()  # what the user should know of how it is read
     migration: MigrationState | None = None  # set while the migration that writes it is unfinished
+    carried: Mapping[str, Any] = {}  # for the target's `Manifest.carried`: the collection's settings and layout
 
     @abstractmethod
     def __len__(self) -> int:
@@ -33,6 +44,13 @@ class Source(ABC):
 
         A record that has no vector is marked in `has_vector`. One whose vector cannot be read has a row of NaN.
         """
+
+    def own_top(self, queries: Floats, k: int) -> list[list[Id]] | None:
+        """The ids that the source's own search gives for `queries` [n, dim], best first; None if it cannot search.
+
+        It shares nothing with our reading of the source's metric and vectors, and so can expose a misreading.
+        """
+        return None
 
     def disk_bytes(self) -> int | None:
         """The room that it takes, or None where that cannot be seen, as on a server."""
