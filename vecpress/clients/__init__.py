@@ -1,0 +1,1 @@
+"""Drop-in clients: a database's own Python API, on compressed collections."""
