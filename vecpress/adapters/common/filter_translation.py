@@ -2,21 +2,21 @@
 
 A filter is bounded from both sides. The wide bound passes every record that the filter does, and is what the
 database searches with. The sure bound passes only such records, and is what a negation needs. Where the two differ,
-the adapter checks what comes back against the filter itself.
+what comes back must be checked against the filter itself.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
-from vecpress.records import Filter, Id
-from vecpress.records.filters import ID, And, Comparison, Not, Or
+from vecpress.records import Filter
+from vecpress.records.filters import And, Comparison, Native, Not, Or
 
-Native = dict[str, Any]  # a filter in the database's JSON
-Condition = Native | bool  # True passes every record and False none
+Clause = dict[str, Any]  # a filter in the database's JSON
+Condition = Clause | bool  # True passes every record and False none
 
 
-class Dialect(ABC):
+class FilterTranslator(ABC):
     """One database's filter language."""
 
     AND: str  # the keys that join a list of conditions
@@ -27,6 +27,8 @@ class Dialect(ABC):
         match where:
             case None:
                 return True
+            case Native():
+                return self.native(where.condition)
             case Comparison():
                 return self.compare(where, sure)
             case And():
@@ -42,37 +44,18 @@ class Dialect(ABC):
         """A bound of one comparison. `not sure` is always a valid one."""
 
     @abstractmethod
-    def negate(self, condition: Native, sure: bool) -> Condition:
+    def negate(self, condition: Clause, sure: bool) -> Condition:
         """A bound of the records that fail `condition`."""
+
+    def native(self, condition: Any) -> Condition:
+        """The condition of a `Native` filter, in the database's JSON."""
+        return dict(condition) or True
 
     def all_of(self, parts: Iterable[Condition]) -> Condition:
         return _joined(self.AND, parts, neutral=True)
 
     def any_of(self, parts: Iterable[Condition]) -> Condition:
         return _joined(self.OR, parts, neutral=False)
-
-
-class NoDialect(Dialect):
-    """Leaves all filtering to the adapter, for a collection whose metadata were not laid out for vecpress's filters."""
-
-    AND = OR = ""
-
-    def compare(self, test: Comparison, sure: bool) -> Condition:
-        return not sure
-
-    def negate(self, condition: Native, sure: bool) -> Condition:
-        return not sure
-
-
-def named_ids(where: Filter | None) -> list[Id] | None:
-    """The distinct ids to which a filter confines itself, if it does."""
-    match where:
-        case Comparison(field, "eq" | "in") if field == ID:
-            values = [value for value in listed_values(where) if type(value) in (str, int, float)]
-            return list({int(value) if isinstance(value, float) else value for value in values if value != ""})
-        case And():
-            return next((ids for ids in map(named_ids, where.parts) if ids is not None), None)
-    return None
 
 
 def listed_values(test: Comparison) -> tuple[Any, ...]:

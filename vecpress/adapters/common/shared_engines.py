@@ -27,10 +27,10 @@ class _Running:
 
 
 _running: dict[Path, _Running] = {}
-_lock = threading.RLock()  # a lease can be collected, and so released, at any moment
+_lock = threading.RLock()  # a share can be collected, and so released, at any moment
 
 
-class Lease(Generic[Engine]):
+class SharedEngine(Generic[Engine]):
     """A share in the one engine that this process runs on a folder. The last to be closed or dropped stops it.
 
     `held` is the file in the folder that the engine keeps open. It shows if the folder was deleted and made again.
