@@ -4,8 +4,8 @@ import os
 import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 from vecpress.errors import InputError, MismatchError, UnsupportedError
 
 if TYPE_CHECKING:
-    from vecpress.adapters.manifest import Manifest
+    from vecpress.adapters.manifest import IndexKind, Manifest
     from vecpress.adapters.protocol import Adapter
     from vecpress.arrays import Floats, Ints, Metric
-    from vecpress.records import Content
+    from vecpress.records import Content, Id
     from vecpress.sources.base import Picks, Source
 
 FILE = "file"  # the scheme of a plain path
@@ -57,11 +57,32 @@ class OwnOption(NamedTuple):
     setting: str  # how to switch it on
 
 
+class Extras(ABC):
+    """Carries what a source holds beside one vector a record, such as sparse vectors, into a target that can hold it."""
+
+    names: Sequence[str]  # those of `Source.extras` that it carries
+    options: Mapping[str, Any] = {}  # for `Backend.connect`, when the target is opened
+
+    @abstractmethod
+    def copy(self, target: "Adapter", ids: "list[Id]") -> None:
+        """Give these records, which were just written, what the source has for them now. Some may be gone there."""
+
+    @abstractmethod
+    def differing(self, target: "Adapter", ids: "list[Id]") -> "list[Id]":
+        """Those of `ids` whose extras differ between the source and the target."""
+
+
 class Backend(ABC):
     """What the entry point group `vecpress.backends` names, by scheme. Its module imports no client library."""
 
     has_collections = True  # whether a location ends in #name
     carried_key: str | None = None  # its own key in `Manifest.carried`
+    # The rest is for `advise`.
+    has_folders = True  # whether it also runs inside the process, on a folder, where trials can be made
+    process_bytes = 0  # the resident memory that its library adds to a process, with a tiny collection open
+    trial_options: Mapping[str, Any] = {}  # for `connect`: makes it build its graph for a few thousand rows too
+    # The application's line that changes, with {location}, {place} (the folder or URL) and {name} as Python literals.
+    usage = "store = vecpress.open({location})"
 
     @abstractmethod
     def connect(self, location: Location, *, read_only: bool = False, **options: Any) -> "Adapter":
@@ -88,6 +109,14 @@ class Backend(ABC):
         """The names of all collections in the database, plain ones too, without vecpress's own bookkeeping."""
         raise UnsupportedError(f"the collections of {location} cannot be listed")
 
+    def member(self, database: Location, name: str) -> Location:
+        """The location of one of `collections`. Without `has_collections`, it is a folder inside the database's."""
+        if self.has_collections or database.path is None:
+            return replace(database, name=name)
+        if name.startswith(".") or Path(name).name != name or "\\" in name:
+            raise InputError(f"{name!r} cannot be a folder's name; migrate that collection on its own")
+        return replace(database, path=database.path / name)
+
     def drop(self, location: Location) -> None:
         """Delete a collection that vecpress made, with all of its bookkeeping. The caller has checked that it did."""
         raise UnsupportedError(f"{location} cannot be dropped")
@@ -95,6 +124,14 @@ class Backend(ABC):
     def open_source(self, location: Location, picks: "Picks") -> "Source":
         """The records of an ordinary collection, for a migration. It changes nothing."""
         raise UnsupportedError(f"{location} is no vecpress store, and cannot be read")
+
+    def carry_extras(self, source: "Source", names: Sequence[str], plain: bool) -> Extras | None:
+        """What carries some of `names`, which are among `source.extras`, into a store here or a `plain` collection."""
+        return None
+
+    def default_index(self, location: Location) -> "IndexKind":
+        """The kind of index that a new store there would get, told without connecting."""
+        return "database" if location.url and self.has_folders else "memory"
 
     def footprint(self, manifest: "Manifest", rows: int, contents: "Sequence[Content]", plain: bool) -> Footprint:
         """What that many records take, of which `contents` are a sample: without states and any index of ours."""

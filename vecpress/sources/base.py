@@ -23,7 +23,7 @@ class Source(ABC):
     """Records with float vectors. Opening and reading them creates and changes nothing."""
 
     location: str  # for messages; never holds a secret
-    dim: int
+    dim: int  # 0 for a collection that has had no vector yet
     metric: Metric | None = None  # None if the source does not say
     model: str | None = None
     lossy: str | None = None  # the codes that the vectors are decoded from, if they are not the originals
@@ -31,6 +31,9 @@ class Source(ABC):
     extras: Sequence[str] = ()  # the names of what `batches` leaves out: sparse or further vectors, binary columns
     reads_slowly = False  # whether a copy of its batches on disk is several times faster to read
     notes: Sequence[str] = ()  # what the user should know of how it is read
+    columns: Mapping[str, str] = {}  # which column or key became the "id", the "text" and the "vector"
+    # Whether its framework may scale vectors to length 1 without saving that it does. Unit rows then mean cosine.
+    may_normalize = False
     migration: MigrationState | None = None  # set while the migration that writes it is unfinished
     carried: Mapping[str, Any] = {}  # for the target's `Manifest.carried`: the collection's settings and layout
 
@@ -43,12 +46,20 @@ class Source(ABC):
         """Every record, in the same order on every call, at most `batch_size` at a time. Any thread may iterate.
 
         A record that has no vector is marked in `has_vector`. One whose vector cannot be read has a row of NaN.
+        While others write, a record that nobody touches must still come exactly once.
         """
 
     def own_top(self, queries: Floats, k: int) -> list[list[Id]] | None:
         """The ids that the source's own search gives for `queries` [n, dim], best first; None if it cannot search.
 
         It shares nothing with our reading of the source's metric and vectors, and so can expose a misreading.
+        """
+        return None
+
+    def version(self) -> str | None:
+        """Text that differs after any write, also in another process; None if that cannot be told without reading.
+
+        It spares `migrate --sync` a pass over a source that has not changed.
         """
         return None
 
