@@ -58,7 +58,7 @@ class OwnOption(NamedTuple):
 
 
 class Extras(ABC):
-    """Carries what a source holds beside one vector a record, such as sparse vectors, into a target that can hold it."""
+    """Carries what a source holds beside one vector a record, such as sparse vectors, into a target."""
 
     names: Sequence[str]  # those of `Source.extras` that it carries
     options: Mapping[str, Any] = {}  # for `Backend.connect`, when the target is opened

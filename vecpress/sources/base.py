@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from vecpress.arrays import Floats, Metric
 from vecpress.codecs import Codec
@@ -17,6 +17,7 @@ class Picks:
     vector: str | None = None  # the column, array, index or named vector to read
     id_column: str | None = None
     text_column: str | None = None
+    bytes_as: Literal["numbers", "bits"] | None = None  # whether a file's vectors of bytes are levels or packed bits
 
 
 class Source(ABC):
