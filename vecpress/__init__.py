@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from vecpress.migration import verify as verify
     from vecpress.records import Hit as Hit
     from vecpress.records import Record as Record
-    from vecpress.store import ChromaStore as ChromaStore
-    from vecpress.store import QdrantStore as QdrantStore
+    from vecpress.adapters.chroma.store import ChromaStore as ChromaStore
+    from vecpress.adapters.qdrant.store import QdrantStore as QdrantStore
     from vecpress.store import Store as Store
     from vecpress.store import open as open
     from vecpress.threads import set_threads as set_threads
@@ -30,8 +30,8 @@ _HOMES = {
     "Codec": "vecpress.codecs",
     "codec": "vecpress.codecs",
     "load_codec": "vecpress.codecs",
-    "ChromaStore": "vecpress.store",
-    "QdrantStore": "vecpress.store",
+    "ChromaStore": "vecpress.adapters.chroma.store",
+    "QdrantStore": "vecpress.adapters.qdrant.store",
     "Store": "vecpress.store",
     "open": "vecpress.store",
     "advise": "vecpress.advisor",

@@ -1,5 +1,6 @@
 """The one container for stored state: a JSON header and aligned arrays, under checksums. See docs/formats.md."""
 
+import errno
 import json
 import math
 import mmap
@@ -21,6 +22,7 @@ FORMAT_VERSION = 1
 MAGIC = b"VECPRESS"
 PREFIX = struct.Struct("<8sIIQ")  # magic, format version, header length, checksum of all that follows
 ALIGNMENT = 64
+IS_WINDOWS = os.name == "nt"
 DTYPES = {
     np.dtype(name).str for name in ("?", "u1", "i1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8", "<f2", "<f4", "<f8")
 }
@@ -47,6 +49,7 @@ def checked_array(arrays: Mapping[str, NDArray[Any]], name: str, dtype: type, *s
 
 
 def pack(kind: str, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> bytes:
+    """One blob of this `kind`, with a `header` of JSON values and the `arrays` under their names."""
     return b"".join(_pieces(kind, header, arrays))
 
 
@@ -73,12 +76,33 @@ def write(
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise StorageError(f"cannot write {path}, which is unchanged: {error.strerror}") from error
+    sync_folder(draft.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in `folder` durable, or a power cut could undo a rename and keep what was done after it."""
+    if IS_WINDOWS:  # which cannot open a folder, and journals a rename itself
+        return
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems do not sync folders
+            raise StorageError(f"cannot sync {folder}, so a power cut may undo its last write: {error}") from error
 
 
 def read(path: str | os.PathLike[str], kind: str) -> tuple[Header, Arrays]:
-    """The file's header, and its arrays mapped into memory. Changes to them never reach the file."""
+    """The file's header, and its arrays mapped into memory. Changes to them never reach the file.
+
+    Windows cannot replace or delete a file that is mapped, so there the arrays are read.
+    """
     try:
         with Path(path).open("rb") as file, malformed(kind):
+            if IS_WINDOWS:
+                return _parse(kind, np.fromfile(file, np.uint8).data)
             return _parse(kind, memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)))
     except OSError as error:
         raise StorageError(f"cannot read {path}: {error.strerror}") from error

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 import vecpress
-from tests.store.model import embeddings
+from vecpress.testing.model import embeddings
 from vecpress import blobs
 from vecpress.adapters.description import Description
 from vecpress.adapters.locations import parse_location

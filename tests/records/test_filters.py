@@ -4,26 +4,26 @@ from datetime import UTC, date, datetime
 import numpy as np
 import pytest
 
-from tests.store.model import random_filter, random_metadata
 from vecpress.errors import InputError
 from vecpress.records import matches, parse_filter
 from vecpress.records.filters import MAX_FILTER_DEPTH, MAX_FILTER_TERMS, MAX_FILTER_VALUES
+from vecpress.testing.model import random_filter, random_metadata
 
 
 @pytest.mark.parametrize(
     ("test", "passing", "failing"),
     [
-        (1, [1, 1.0], [True, "1", [1], None]),
+        (1, [1, 1.0, [2, 1]], [True, "1", [[1]], None]),
         (np.float32(0.5), [0.5], [0]),
         (False, [False], [0, None, ""]),
         (None, [None], [0, False, "", []]),
         ([1, "a"], [[1.0, "a"]], [["a", 1], [True, "a"], 1]),
         ({"$eq": {"a": 1, "b": 2}}, [{"b": 2, "a": 1}], [{"a": 1}, {"a": True, "b": 2}]),
         (2**53 + 1, [2**53 + 1], [2**53, float(2**53)]),
-        ({"$ne": "a"}, [None, "A", ["a"]], ["a"]),
+        ({"$ne": "a"}, [None, "A", ["b"], []], ["a", ["b", "a"]]),
         ({"$in": np.array([1, 2])}, [1, 2.0], [3, None, True]),
         ({"$nin": {None, 1}}, [0, True], [None, 1]),
-        ({"$gt": 0, "$lte": 2}, [1, 2, 0.5], [0, 3, True, "1", None, [1]]),
+        ({"$gt": 0, "$lte": 2}, [1, 2, 0.5, [1]], [0, 3, True, "1", None, [3]]),
         ({"$gt": None}, [], [None, 1]),
         ({"$gte": "b"}, ["b", "é"], ["a", "B", 5]),
         ({"$gte": "2020-02"}, ["2020-02-01"], ["2020-01-31"]),
@@ -32,7 +32,7 @@ from vecpress.records.filters import MAX_FILTER_DEPTH, MAX_FILTER_TERMS, MAX_FIL
         ("2020-01-01", ["2020-01-01"], ["2020-01-01T00:00:00"]),
         (datetime(2020, 1, 1, tzinfo=UTC), ["2020-01-01", "2020-01-01T02:00+02:00"], ["2020-01-01T00:00:01"]),
         ({"$contains": 1}, [[1.0, 2]], [1, [True], "1", [[1]]]),
-        ({"$substring": "ab"}, ["cabd"], ["AB", ["ab"]]),
+        ({"$substring": "ab"}, ["cabd", ["ab"]], ["AB", ["a", "b"]]),
         ({"$isubstring": "STRASSE"}, ["die Straße"], ["street", None]),
     ],
 )
@@ -81,13 +81,27 @@ def test_negation_is_exact():
         ({"v": {"$substring": 1}}, "takes text"),
         ({"v": {"$in": range(MAX_FILTER_VALUES + 1)}}, "at most"),
         ({"v": {"$in": range(2**70)}}, "at most"),
-        ({"$or": [{"v": 1}] * MAX_FILTER_TERMS}, "terms"),
+        ({"$or": [{"v": 1}] * (MAX_FILTER_TERMS + 1)}, "terms"),
+        ({"$or": [{}] * (MAX_FILTER_TERMS + 1)}, "terms"),
+        ({"must_not": [{"key": "v", "match": {"value": 1}}]}, "another database"),
+        ({"$and": [{"should": []}]}, "another database"),
+        ({"must": {"key": "v", "match": {"value": 1}}}, "unknown operator"),
+        ({"#document": {"$contains": "a"}}, "another database"),
         ({"v": "\ud800"}, "Unicode"),
     ],
 )
 def test_refusals_name_their_cause(where, cause):
     with pytest.raises(InputError, match=cause):
         parse_filter(where)
+
+
+def test_as_many_terms_as_the_limit_are_taken():
+    assert matches(parse_filter({"$or": [{"v": n} for n in range(MAX_FILTER_TERMS)]}), (0, None, {"v": 9999}))
+
+
+def test_contains_on_the_text_is_a_substring():
+    lacks = parse_filter({"$not": {"$document": {"$contains": "note 1"}}})
+    assert [matches(lacks, (0, text, {})) for text in ("a note 12", "note 2", None)] == [False, True, True]
 
 
 def test_depth_is_limited():

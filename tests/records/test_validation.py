@@ -4,10 +4,10 @@ from datetime import date
 import numpy as np
 import pytest
 
-from tests.store.model import canonical
 from vecpress.errors import InputError
 from vecpress.records import checked_contents, checked_ids, checked_value, packed_floats
 from vecpress.records.validation import MAX_ID_LENGTH, MAX_RECORD_BYTES
+from vecpress.testing.model import canonical
 
 
 @pytest.mark.parametrize(

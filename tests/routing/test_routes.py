@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import vecpress
-from tests.store.model import embeddings, exact_scores
+from vecpress.testing.model import embeddings, exact_scores
 from vecpress import blobs
 from vecpress.errors import FormatError, InputError
 from vecpress.routing.choice import choose_route

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import vecpress
-from tests.store.model import embeddings
+from vecpress.testing.model import embeddings
 
 FOLDER = Path(__file__).parent / "fixtures" / "version-1"
 DIM = 24

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.store.suite import RecordSuite, StoreSuite
+from vecpress.testing import RecordSuite, StoreSuite
 
 
 class TestInMemory(RecordSuite):

@@ -5,7 +5,7 @@ import pytest
 
 import vecpress
 from tests.store.make_fixtures import FOLDER, STORES, answers
-from tests.store.model import canonical
+from vecpress.testing.model import canonical
 
 
 @pytest.mark.parametrize("name", STORES)

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import vecpress
-from tests.store.model import CODECS, embeddings
 from vecpress.errors import MismatchError, UnsupportedError
 from vecpress.store import ranking
+from vecpress.testing.model import CODECS, embeddings
 
 
 @pytest.mark.parametrize("spec", CODECS)

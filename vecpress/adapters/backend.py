@@ -5,6 +5,7 @@ import re
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from vecpress.sources.base import Picks, Source
 
 FILE = "file"  # the scheme of a plain path
+IN_MEMORY = "memory"  # stands for the location of a store that has none
 URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 
@@ -32,6 +34,11 @@ class Location:
     url: str | None = None
     name: str | None = None  # the collection; None for the whole database
     secret: str | None = field(default=None, repr=False, compare=False)  # a password that was cut out of the URL
+
+    def is_same(self, other: "Location") -> bool:
+        """Whether both name one place, however its path is spelled."""
+        here, there = (location.path and location.path.resolve() for location in (self, other))
+        return (here, self.url, self.name) == (there, other.url, other.name)
 
     def __str__(self) -> str:
         place = str(self.url or self.path)
@@ -120,6 +127,16 @@ class Backend(ABC):
     def drop(self, location: Location) -> None:
         """Delete a collection that vecpress made, with all of its bookkeeping. The caller has checked that it did."""
         raise UnsupportedError(f"{location} cannot be dropped")
+
+    def new_collection(self, location: Location, replace: bool) -> AbstractContextManager[Location]:
+        """A context that gives the place at which to write a store that is to stand at `location` in the end."""
+        with closing(self.connect(location)) as adapter:
+            is_taken = adapter.load() is not None
+        if is_taken and not replace:
+            raise InputError(f"there is a store at {location} already; pass replace=True to replace it")
+        if is_taken:
+            self.drop(location)
+        return nullcontext(location)
 
     def open_source(self, location: Location, picks: "Picks") -> "Source":
         """The records of an ordinary collection, for a migration. It changes nothing."""

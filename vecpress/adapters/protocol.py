@@ -115,6 +115,10 @@ class Adapter(ABC):
         """`read` without the codes, where that is cheaper."""
         return self.read(ids).contents
 
+    def scan_codes(self, batch_size: int) -> Iterator[Rows]:
+        """Every record, to build the index from. Text and metadata may be left out, as (id, None, {})."""
+        return self.scan(None, batch_size)
+
     def matching(self, where: Filter) -> list[Id]:
         """The ids of exactly the records that pass."""
         return [id for rows in self.scan(where, SCAN_BATCH) for id in rows.passing(where).ids]
@@ -177,7 +181,7 @@ class ChangeFeed(ABC):
 
 
 class NumberedFeed(ChangeFeed):
-    """For a database that gives each new record a higher number than any before. No ids are then kept in memory.
+    """For a database that numbers each new record higher than any before, so that no ids are kept in memory.
 
     A record keeps its number when it is replaced. The adapter sets `Rows.numbers`, and `fetch` takes numbers in place of ids.
     """
@@ -192,7 +196,7 @@ class NumberedFeed(ChangeFeed):
 
 
 class Candidates(NamedTuple):
-    """The records that a database found for one route, in any order."""
+    """The records that a database found for one route, the nearest first."""
 
     ids: list[Id]
     codes: list[Code]
@@ -212,6 +216,7 @@ class RouteSearch(ABC):
 
     # What `reroute` can do: nothing, routes of the present width and space, or any.
     reroutes: str = "none"  # or "same_width", "any"
+    unfinished: bool = False  # whether a kill has cut `reroute` short. `Store.optimize` then calls it again
 
     @abstractmethod
     def nearest(self, routes: Floats, count: int, where: Filter | None) -> list[Candidates]:

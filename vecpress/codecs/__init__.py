@@ -2,6 +2,6 @@
 
 from vecpress.codecs.base import Codec
 from vecpress.codecs.registry import check_spec, codec, load_codec
-from vecpress.codecs.specs import default_spec, parse_spec
+from vecpress.codecs.specs import parse_spec
 
-__all__ = ["Codec", "check_spec", "codec", "default_spec", "load_codec", "parse_spec"]
+__all__ = ["Codec", "check_spec", "codec", "load_codec", "parse_spec"]

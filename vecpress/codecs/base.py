@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from vecpress.codecs.form import LinearForm
 
 MAX_SAMPLE = 50_000  # more rows do not improve a fit
+MAX_FITTED_DIM = 8192  # fitted axes are a dense matrix. A wider codec that works unfitted stays so
 CHUNK_VALUES = 1 << 17  # rows are worked on in chunks of this many values, which stay in the processor's cache
 
 Options = Mapping[str, Any]
@@ -104,6 +105,21 @@ class Codec(ABC):
     def learns(self) -> bool:
         """Whether `fit` gives another codec."""
         return type(self)._fit is not Codec._fit
+
+    @property
+    def can_fit(self) -> bool:
+        """Whether it learns, and is narrow enough to."""
+        return self.learns and self.dim <= MAX_FITTED_DIM
+
+    @property
+    def nbytes(self) -> int:
+        """The memory of its fitted state, with the tables that it has made of that so far."""
+        return sum(array.nbytes for array in self.state.values())
+
+    @property
+    def fitted_nbytes(self) -> int:
+        """About what `nbytes` will be once it is fitted and in use."""
+        return 16 * self.dim * self.can_fit
 
     @property
     def spec(self) -> str:

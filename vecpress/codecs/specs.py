@@ -26,11 +26,6 @@ def parse_spec(spec: str) -> tuple[str, dict[str, str]]:
     return name.strip().lower(), options
 
 
-def default_spec(fitted: bool) -> str:
-    """Without a sample to fit on, the default gives up bytes rather than answers."""
-    return "trellis" if fitted else "trellis:bits=8"
-
-
 def one_of(*choices: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text.lower() not in choices:

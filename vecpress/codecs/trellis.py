@@ -11,7 +11,7 @@ from vecpress.arrays import MAX_LENGTH, MIN_LENGTH, Bytes, Floats, unit_rows
 from vecpress.blobs import checked_array
 from vecpress.codecs import specs
 from vecpress.codecs.allocation import allocate, blended, kept_share, principal_axes
-from vecpress.codecs.base import Codec, Options, Shrinkage
+from vecpress.codecs.base import MAX_FITTED_DIM, Codec, Options, Shrinkage
 from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms, anchored_terms
 from vecpress.codecs.side import Doubles, Field
 from vecpress.codecs.trellis_tables import BENDS, DISTORTIONS, POLYNOMIALS, STEPS
@@ -25,7 +25,6 @@ from vecpress.kernels.trellis import Viterbi, parity_tables, subset_labels
 MIN_BYTES = 16
 MAX_DEPTH = 8
 MIN_SAMPLE = 16  # from fewer distinct rows nothing can be learnt, and the codec stays unfitted
-MAX_FITTED_DIM = 8192  # the axes are a dense matrix
 PLANE_WORTH = 0.03  # about the share of a score's squared error that one more plane removes
 LABELS = subset_labels(POLYNOMIALS)
 PARITY = parity_tables(LABELS)
@@ -60,6 +59,16 @@ class Trellis(Codec):
         self._length = None if self.metric == "cosine" else Field(self._budget, 2, LOG_LENGTHS, *usual_length)
         if self.metric == "l2":
             self.shrinkage = Shrinkage(self._mean, 1 / self._gain, 1.0)
+
+    @property
+    def nbytes(self) -> int:
+        copies = sum(name in vars(self) for name in ("_rotation", "_rotation_back"))
+        return super().nbytes + (copies * self.state["axes"].nbytes if self.state else 0)
+
+    @property
+    def fitted_nbytes(self) -> int:
+        """The axes, and their tiles for each direction."""
+        return super().fitted_nbytes + 3 * 2 * self.dim**2 * self.can_fit
 
     def _without_state(self) -> tuple[float, float]:
         alike = np.ones(padded(self.dim))

@@ -66,7 +66,7 @@ class Segment:
         """Fill unused `slots` [n] with `rows` [n, columns] and `terms` [n, 2]. `publish` makes them visible."""
         self.ids[slots] = ids
         if self.order is None:
-            self._plain()[slots] = rows
+            self.plain[slots] = rows
         else:
             write_rows(self.rows.data, len(self.alive), self.order, slots, rows)
             self.rows.terms[slots >> 4, :, slots & 15] = terms
@@ -102,7 +102,7 @@ class Segment:
     def read(self, slots: Ints) -> Bytes:
         if self.order is None:
             whole_run = len(slots) > 1 and slots[-1] - slots[0] == len(slots) - 1 and (np.diff(slots) == 1).all()
-            return self._plain()[slice(slots[0], slots[-1] + 1) if whole_run else slots]
+            return self.plain[slice(slots[0], slots[-1] + 1) if whole_run else slots]
         rows = np.empty((len(slots), self.columns), np.uint8)
         read_rows(*self.rows, self.order, slots, np.empty(self.columns + SPAN, np.uint8), rows)
         return rows
@@ -145,5 +145,7 @@ class Segment:
         np.bitwise_and.at(self.alive, slots >> 4, ~(1 << (slots & 15)).astype(np.uint16))
         self.live -= len(slots)
 
-    def _plain(self) -> Bytes:
+    @property
+    def plain(self) -> Bytes:
+        """The slots [capacity, columns] of a segment without an `order`."""
         return self.rows.data[:-TILE_BYTES].reshape(-1, self.columns)

@@ -7,20 +7,20 @@ from typing import Self
 
 import numpy as np
 
-from vecpress.arrays import Floats, Ints, checked_lengths
+from vecpress.arrays import Floats, Ints
 from vecpress.codecs import Codec
-from vecpress.codecs.base import chunk_rows
 from vecpress.index.heads import Heads
 from vecpress.index.scanner import NO_LISTS, Scanner
 from vecpress.index.segment import Segment
 from vecpress.index.selection import Selection
 from vecpress.index.tuning import Shortcuts
+from vecpress.kernels.blocks import BLOCK
 from vecpress.kernels.decode import new_decoder
 from vecpress.kernels.lists import Lists
 from vecpress.kernels.plan import Plan
 from vecpress.kernels.top import merge_best
 
-SCORES_AT_ONCE = 1 << 18
+SCORES_AT_ONCE, QUERIES_AT_ONCE = 1 << 20, 512
 UNTRIED_MARGIN = 3.0  # for rows that the head was not tuned on
 
 
@@ -50,13 +50,17 @@ class State:
     def segments(self) -> tuple[Segment, Segment]:
         return self.main, self.tail
 
-    def search(self, queries: Floats, k: int, selection: Selection | None, exact: bool) -> tuple[Floats, Ints]:
-        scores, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
-        form = self.codec.linear_form
+    def search(
+        self, queries: Floats, k: int, selection: Selection | None, exact: bool, found: tuple[Floats, Ints] | None
+    ) -> tuple[Floats, Ints]:
+        scores, ids = found or (np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64))
+        form, resume = self.codec.linear_form, found is not None
         if form is None:
+            if not resume:
+                scores[:], ids[:] = -np.inf, -1
             self._search_by_score(queries, selection, scores, ids)
             return scores, ids
-        terms, resume = form.query_terms(queries), False
+        terms = form.query_terms(queries)
         for segment in self.segments:
             if segment.count or (segment is self.tail and not resume):
                 rows, chosen = selection.within(segment) if selection else (segment, segment.alive)
@@ -86,15 +90,26 @@ class State:
         return self.make_scanner(self.shortcuts if of_main else Shortcuts(columns, max(margin, UNTRIED_MARGIN)))
 
     def _search_by_score(self, queries: Floats, selection: Selection | None, scores: Floats, ids: Ints) -> None:
-        checked_lengths(queries, self.codec.metric, "queries")
-        scores[:], ids[:] = -np.inf, -1
-        size = max(8 * chunk_rows(self.codec.dim), SCORES_AT_ONCE // max(len(queries), 16))
+        """For a codec without a linear form. Runs of rows are scored where they lie, the unwanted ones too."""
+        size = max(SCORES_AT_ONCE // min(max(len(queries), 16), QUERIES_AT_ONCE) // BLOCK, 1) * BLOCK
         for whole in self.segments:
-            segment, chosen = selection.within(whole) if selection else (whole, whole.alive)
-            slots = segment.live_slots(chosen)
-            for start in range(0, len(slots), size):
-                some = slots[start : start + size]
-                codes, some_ids = segment.read(some), segment.ids[some].astype(np.int64)
-                for first in range(0, len(queries), 1024):
-                    batch = slice(first, first + 1024)
-                    merge_best(self.codec.score(queries[batch], codes), some_ids, scores[batch], ids[batch])
+            segment, chosen = selection.within(whole) if selection and whole.count else (whole, whole.alive)
+            count = segment.count
+            for start in range(0, count, size):
+                codes, found = (
+                    segment.plain[start : min(start + size, count)],
+                    segment.ids[start : min(start + size, count)],
+                )
+                if selection or segment.live < count:
+                    blocks = slice(start // BLOCK, (start + size) // BLOCK)
+                    bits = (segment.alive[blocks] & chosen[blocks]).view(np.uint8)
+                    wanted = np.unpackbits(bits, count=len(codes), bitorder="little").view(np.bool_)
+                else:
+                    wanted = None
+                for first in range(0, len(queries), QUERIES_AT_ONCE):
+                    batch = slice(first, first + QUERIES_AT_ONCE)
+                    new = self.codec.score(queries[batch], codes)
+                    if wanted is None:
+                        merge_best(new, found.astype(np.int64), scores[batch], ids[batch])
+                    else:
+                        merge_best(new.compress(wanted, 1), found[wanted].astype(np.int64), scores[batch], ids[batch])

@@ -22,7 +22,7 @@ from vecpress.threads import run_split
 
 DEFAULT_RECALL = 0.98
 BULK_ROWS = 20_000  # so many rows in one call are organised at once; smaller calls leave that to the next search
-TAIL_GROWTH = 1.125
+TAIL_GROWTH, SPARE_BYTES = 1.0625, 16_384
 
 
 class VectorIndex:
@@ -126,18 +126,27 @@ class VectorIndex:
         return Selection(as_ids(ids).copy())
 
     def search(
-        self, queries: ArrayLike, k: int, *, selection: Selection | None = None, exact: bool = False
+        self,
+        queries: ArrayLike,
+        k: int,
+        *,
+        selection: Selection | None = None,
+        exact: bool = False,
+        resume: tuple[Floats, Ints] | None = None,
     ) -> tuple[Floats, Ints]:
-        """The codec's scores and the ids [n_queries, k] of the best rows, best first. -inf and -1 fill up."""
+        """The codec's scores and the ids [n_queries, k] of the best rows, best first. -inf and -1 fill up.
+
+        `resume` is another index's result for the same queries, which is improved on in place.
+        """
         rows = contiguous(as_matrix(queries, self.codec.dim, name="queries"), np.float32)
         if self._is_due and self._writing.acquire(blocking=False):  # a search never waits for a writer
             try:
                 self.optimize()
             finally:
                 self._writing.release()
-        if len(rows) > 1:
+        if len(rows) > 1 and resume is None:
             checked_lengths(rows, self.codec.metric, "queries")
-        return self._state.search(rows, checked_k(k), selection, exact)
+        return self._state.search(rows, checked_k(k), selection, exact, resume)
 
     def optimize(self) -> None:
         """Do now any upkeep that is due, which the next search or save would otherwise do."""
@@ -184,7 +193,8 @@ class VectorIndex:
             return tail
         if len(self) + rows > files.MAX_ROWS:
             raise InputError(f"an index holds at most {files.MAX_ROWS:,} rows")
-        larger = tail.copy(tail.live_slots(), max(tail.live + rows, int(TAIL_GROWTH * tail.live) + 64), wide_ids)
+        room = int(TAIL_GROWTH * tail.live) + SPARE_BYTES // tail.columns
+        larger = tail.copy(tail.live_slots(), max(tail.live + rows, room), wide_ids)
         self._state = replace(self._state, tail=larger)
         return larger
 

@@ -2,7 +2,7 @@
 
 from vecpress.records.filters import Filter, Where, matches, parse_filter
 from vecpress.records.types import Batch, Content, Hit, Id, Metadata, MigrationState, Record
-from vecpress.records.validation import checked_contents, checked_ids, checked_value, packed_floats
+from vecpress.records.validation import checked_contents, checked_ids, checked_value, checked_vectors, packed_floats
 
 __all__ = [
     "Batch",
@@ -17,6 +17,7 @@ __all__ = [
     "checked_contents",
     "checked_ids",
     "checked_value",
+    "checked_vectors",
     "matches",
     "packed_floats",
     "parse_filter",

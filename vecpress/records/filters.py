@@ -31,7 +31,9 @@ MAX_FILTER_VALUES = 1_000_000  # in one `$in` or `$nin`
 ID, DOCUMENT = "$id", "$document"  # the two fields that are not metadata
 
 Where = Mapping[str, Any]
-Operator = Literal["eq", "in", "gt", "gte", "lt", "lte", "contains", "substring", "isubstring", "regex", "is_list"]
+Operator = Literal[
+    "eq", "in", "gt", "gte", "lt", "lte", "contains", "substring", "isubstring", "regex", "is_list", "is_int"
+]
 ORDERS: dict[str, Callable[[Any, Any], Any]] = {
     "gt": operator.gt,
     "gte": operator.ge,
@@ -48,7 +50,7 @@ class Comparison:
 
     `value` is any JSON value for eq and contains, a tuple of them for in, and text for the substring tests.
     For a range it is a number, a datetime with a time zone, or text that is not a date. Only the drop-in clients use
-    regex, whose value is a compiled pattern that is searched for, and is_list, which has none.
+    regex, whose value is a compiled pattern that is searched for, and is_list and is_int, which have none.
     """
 
     field: str  # a dotted path, ID or DOCUMENT
@@ -146,20 +148,23 @@ def field_value(content: Content, name: str) -> Any:
 def passes(test: Comparison, value: Any) -> bool:
     """Whether a field's value passes one comparison."""
     if type(value) is not list:
-        return _passes_whole(test, value)
+        return passes_whole(test, value)
     if test.operator == "contains":
         return test.identity in map(identity, value)
-    return test.operator == "is_list" or any(_passes_whole(test, each) for each in (value, *value))
+    return any(passes_whole(test, each) for each in (value, *value))
 
 
-def _passes_whole(test: Comparison, value: Any) -> bool:
+def passes_whole(test: Comparison, value: Any) -> bool:
+    """The same, without a look at a list's elements."""
     match test.operator:
         case "eq":
             return identity(value) == test.identity
         case "in":
             return identity(value) in test.identity  # type: ignore[operator]
-        case "contains" | "is_list":
+        case "contains":
             return False
+        case "is_list" | "is_int":
+            return type(value) is (list if test.operator == "is_list" else int)
         case "regex":
             return isinstance(value, str) and test.value.search(value) is not None
         case "substring":

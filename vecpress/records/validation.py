@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from vecpress.arrays import Floats, Mask, Metric, as_vectors
 from vecpress.errors import InputError
 from vecpress.records.types import Content, Id
 
@@ -35,6 +36,32 @@ def checked_contents(ids: list[Id], documents: Any = None, metadata: Any = None)
     documents = _beside(ids, [documents] if isinstance(documents, str) else documents, "documents")
     metadata = _beside(ids, [metadata] if isinstance(metadata, Mapping) else metadata, "metadata")
     return list(map(_content, ids, documents, metadata))
+
+
+def checked_vectors(
+    vectors: Any, count: int, dim: int | None, metric: Metric, has_vector: Mask | None = None
+) -> tuple[Floats | None, Mask]:
+    """The vectors that are present [m, dim], or None if none is, and which of the `count` records have one.
+
+    `vectors` is None, an array, or a list in which None stands for a record without a vector.
+    """
+    if vectors is None or (count == 0 and hasattr(vectors, "__len__") and len(vectors) == 0):
+        return None, np.zeros(count, bool)
+    if has_vector is None and isinstance(vectors, list | tuple) and any(vector is None for vector in vectors):
+        has_vector = np.array([vector is not None for vector in vectors])
+    if has_vector is None:
+        present = as_vectors(vectors, dim, metric)
+        has_vector = np.ones(len(present), bool)
+    elif has_vector.any():
+        # Another row stands in for each gap, so that an error names the row as the caller counts it.
+        rows = np.where(has_vector, np.arange(len(has_vector)), has_vector.argmax())
+        filled = vectors[rows] if isinstance(vectors, np.ndarray) else [vectors[row] for row in rows]
+        present = as_vectors(filled, dim, metric)[has_vector]
+    else:
+        present = None
+    if len(has_vector) != count:
+        raise InputError(f"there are {count} ids but {len(has_vector)} vectors")
+    return present, has_vector
 
 
 def checked_value(value: Any, depth: int = 0) -> Any:

@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from vecpress.arrays import Floats, as_vectors, sample_rows, unit_rows
-from vecpress.codecs.base import Codec, compare
+from vecpress.codecs.base import MAX_FITTED_DIM, Codec, compare
 from vecpress.errors import InputError
 from vecpress.routing.routes import TOP, PrincipalRoute, Route, Space, as_compared, on_byte_grid, own_route, remainders
 
 MIN_SAMPLE = 256  # fewer rows say too little about the axes, and the route keeps full width
 MAX_SAMPLE = 16_384
-MAX_FITTED_DIM = 8192  # the axes come from a dense matrix
 MIN_EXPECTED_ROWS = 100_000  # a smaller store may grow, and loses few bytes to a wider route
 MIN_WIDTH, WIDTH_STEP = 96, 16  # a narrower route suits the sample, but not queries that are unlike it
 COVERAGE = 0.99  # the share of them that its candidates must hold
 CANDIDATE_BUDGET = 105  # the narrowest route that needs no more than this at the expected row count is chosen
+TOLERATED = 1.5  # times the candidates of a new route, before an old one is replaced
 TRIAL_ROWS, TRIAL_QUERIES = 2048, 1024
 # Real queries are not documents. Trial queries are, so they are pushed aside by this share of their length.
 QUERY_STRAY = 0.35
@@ -55,6 +55,13 @@ def choose_route(
     return trial.final(width)
 
 
+def suits(route: PrincipalRoute, sample: Floats, rows: int) -> bool:
+    """Whether a route needs hardly more candidates than a new one would, for that many rows like `sample` [n, dim]."""
+    trial, rows = Trial(route.codec, sample), max(rows, MIN_EXPECTED_ROWS)
+    needed = trial.measured(route).candidates(TOP, rows)
+    return needed <= TOLERATED * max(CANDIDATE_BUDGET, trial.run(route.width).candidates(TOP, rows))
+
+
 class Trial:
     """Measures routes on rows of a sample that their axes were not fitted to."""
 
@@ -74,7 +81,10 @@ class Trial:
 
     def run(self, width: int) -> PrincipalRoute:
         """A route of that width, with the growth that it showed on the byte grid."""
-        route = _fit(self._codec, self._fitted_to, self._axes, width)
+        return self.measured(_fit(self._codec, self._fitted_to, self._axes, width))
+
+    def measured(self, route: PrincipalRoute) -> PrincipalRoute:
+        """`route`, with the growth that it shows on the byte grid."""
         queries = route.of_queries(self._queries)
         if route.space == "l2":
             queries = on_byte_grid(queries).astype(np.float32)

@@ -10,7 +10,7 @@ import numpy as np
 from vecpress.arrays import MIN_LENGTH, Bytes, Floats
 from vecpress.blobs import checked_array
 from vecpress.codecs import specs
-from vecpress.codecs.base import Codec
+from vecpress.codecs.base import MAX_FITTED_DIM, Codec
 from vecpress.codecs.floats import Float32
 from vecpress.codecs.registry import load_codec
 from vecpress.codecs.side import Doubles, Field
@@ -18,7 +18,7 @@ from vecpress.codecs.trellis import LOG_LENGTHS, Trellis
 from vecpress.codecs.trellis import MIN_BYTES as MIN_TRELLIS_BYTES
 from vecpress.errors import InputError
 from vecpress.kernels.matrix import Matrix
-from vecpress.routing.choice import MAX_FITTED_DIM, MIN_SAMPLE, Trial
+from vecpress.routing.choice import MIN_SAMPLE, Trial
 from vecpress.routing.routes import CodeRoute, PrincipalRoute, as_compared, load_route, on_byte_grid
 
 LENGTH_BYTES = 2

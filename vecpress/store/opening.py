@@ -1,37 +1,41 @@
-"""From a location, or the user's own client, to a `Store`."""
+"""From a location to a `Store`."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack, cast
 
-from vecpress.adapters.connecting import Place, connect, connect_client
+from vecpress.adapters.registry import Place, connect
 from vecpress.store.settings import Options
 from vecpress.store.store import Store
 
 
-def open(location: Place = None, **options: Any) -> Store:
-    """Open the store at `location`, creating it if need be. With no location the store lives in memory.
+def open(location: Place | None = None, **options: Unpack[Options]) -> Store:
+    """Open the store at `location`, creating it if need be.
 
-    The keywords are those of `Options`; any others go to the database's adapter.
+    Args:
+        location: Such as `faiss:./store` or `SCHEME:FOLDER_OR_URL#name`. With None the store lives in memory.
+        **options: Those of `Options`. Any others go to the database's adapter, which refuses what it does not know.
+
+    Returns:
+        The store. Close it, or use it in a `with` block.
+
+    Raises:
+        InputError: An option cannot be used, or `create=False` and there is no store.
+        MismatchError: The location holds plain vectors, an unfinished migration, or a store with other settings.
+        FormatError: The store is damaged, or in a newer format.
+        StorageError: The disk or the database failed.
+
+    Examples:
+        >>> import vecpress
+        >>> with vecpress.open(metric="l2") as store:
+        ...     store.upsert(["a", "b"], [[0.0, 1.0], [5.0, 5.0]], ["near", "far"])
+        ...     store.search([0.0, 0.0], k=1)[0].document
+        'near'
     """
-    ours, theirs = _split(options)
-    return Store(connect(location, **theirs), **ours)
+    ours, theirs = split_options(options)
+    return Store(connect(location, read_only=ours.get("read_only", False), **theirs), **ours)
 
 
-class QdrantStore(Store):
-    """A store in the collection `name` of the user's own `QdrantClient`, which stays open afterwards."""
-
-    def __init__(self, client: Any, name: str, **options: Any) -> None:
-        ours, theirs = _split(options)
-        super().__init__(connect_client("qdrant", client, name, **theirs), **ours)
-
-
-class ChromaStore(Store):
-    """A store in the collection `name` of the user's own Chroma client, which stays open afterwards."""
-
-    def __init__(self, client: Any, name: str, **options: Any) -> None:
-        ours, theirs = _split(options)
-        super().__init__(connect_client("chroma", client, name, **theirs), **ours)
-
-
-def _split(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_options(options: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
+    """The options that `Store` takes, and the others, which are its adapter's."""
     ours = {name: value for name, value in options.items() if name in Options.__annotations__}
-    return ours, {name: value for name, value in options.items() if name not in ours}
+    return cast(Options, ours), {name: value for name, value in options.items() if name not in ours}

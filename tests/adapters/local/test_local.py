@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import vecpress
-from tests.store.model import (
+from vecpress.testing.model import (
     CODECS,
     METRICS,
     Model,
@@ -20,7 +20,7 @@ from tests.store.model import (
     random_metadata,
     recall,
 )
-from tests.store.vector_suite import cases
+from vecpress.testing.vectors import cases
 from vecpress.adapters.local import columns, journal, recent, selections, sizes
 from vecpress.errors import FormatError, InputError, StorageError, VecpressError
 

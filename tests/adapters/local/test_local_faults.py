@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import vecpress
-from tests.store.model import embeddings
+from vecpress.testing.model import embeddings
 from vecpress.adapters.local import journal
 from vecpress.errors import StorageError
 

@@ -1,251 +1,281 @@
-"""`faiss:DIR`, and the same store in memory: codes in a `VectorIndex`, everything else in SQLite."""
+"""The adapter of the local store. It is its own change feed."""
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
-from itertools import accumulate, chain
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
-import numpy as np
+import orjson
 
-from vecpress.adapters.description import Description, MigrationState
-from vecpress.adapters.local import notes, table
-from vecpress.adapters.local.database import FILE_NAME
-from vecpress.adapters.local.journal import SNAPSHOT_PREFIX, Change
-from vecpress.adapters.local.view import View
-from vecpress.adapters.protocol import IN_MEMORY, Adapter, Candidates, Rows, plain_collection
-from vecpress.arrays import MAX_K, Bytes, Floats, Ints
-from vecpress.errors import FormatError, InputError
-from vecpress.records import Content, Filter, Hit, Id
+from vecpress import blobs
+from vecpress.adapters.backend import IN_MEMORY
+from vecpress.adapters.local import changes, folders, table
+from vecpress.adapters.local.changes import Head
+from vecpress.adapters.local.database import FORMAT_VERSION, NEW_TABLES, Database
+from vecpress.adapters.local.format_1 import OldStore
+from vecpress.adapters.manifest import Manifest, States
+from vecpress.adapters.protocol import SCAN_BATCH, Adapter, Changes, Cursor, NumberedFeed
+from vecpress.adapters.rows import FLOAT_TAG, Rows
+from vecpress.errors import FormatError
+from vecpress.records import Content, Filter, Id
+from vecpress.records.filters import DOCUMENT, Comparison
 
-PLAIN_FOLDER_FILES = ("*.faiss", "docstore.json", "*vector_store.json")  # what LangChain and LlamaIndex save
-_NO_ROWS: Ints = np.empty(0, np.int64)
-
-
-def is_store(path: Path) -> bool:
-    """Whether `path` is the folder of a local store."""
-    return os.path.isfile(path / FILE_NAME)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+KEPT_ENTRIES = 4  # of changes, by a store in memory, which no other handle follows
+NO_STORE = Head(0, 0, 0, 0)
 
 
-class LocalAdapter(Adapter):
-    """One lock guards the connection and the state derived from it. Only the index's scan runs outside it."""
+class LocalAdapter(Adapter, NumberedFeed):
+    """The database's lock guards the connection and all that is derived from it."""
 
-    uses_route = False
+    durable = True
 
     def __init__(self, folder: Path | None = None) -> None:
         self.location = IN_MEMORY if folder is None else f"faiss:{folder}"
-        self.folder = folder and folder.absolute()
-        self._view = View(self.folder, self.location)
-        self._database = self._view.database
+        self.feed, self._folder = self, folder and folder.absolute()
+        self._database = Database(self._folder, self.location)
+        self._head: Head | None = None  # None if it must be read again
+        self._old: OldStore | None = None
+        self._manifest: tuple[bytes, Manifest] | None = None
+        self._written: tuple[Cursor, Changes] | None = None  # this handle's last write, after that cursor
+        self._has_floats_cached = False
 
-    def load(self) -> Description | None:
-        if not self._database.exists():
-            self._check_vacant()
+    def load(self) -> Manifest | None:
+        if self._folder and not self._database.exists():
+            folders.check_vacant(self._folder, self.location)
             return None
-        with self._view.reading() as connection:
-            if self._view.description is None:
+        with self.transaction(write=False) as connection:
+            if self._old:
+                return self._old.manifest
+            if (note := table.note(connection, "manifest")) is None:
+                if self._head != NO_STORE:
+                    raise FormatError(f"{self.location} is damaged: its manifest is missing")
                 return None
-            return replace(self._view.description, migration=notes.read_json(connection, "migration"))
+            if self._manifest is None or self._manifest[0] != note:
+                self._manifest = note, Manifest.from_json(blobs.unpack("manifest", note)[0].get("json", ""))
+            return self._manifest[1]
 
-    def create(self, description: Description) -> Description:
+    def create(self, manifest: Manifest, states: States) -> Manifest | None:
         self._database.create()
-        with self._view.writing() as connection:
-            if self._view.description is None:
-                self._view.describe(connection, description)
-                notes.write_json(connection, "migration", description.migration)
-                notes.write_json(connection, "plan", None)
-        return self.load() or description
+        return super().create(manifest, states)
 
-    def save_migration(self, state: MigrationState | None) -> None:
-        with self._view.writing() as connection:
-            notes.write_json(connection, "migration", state)
+    def save(self, manifest: Manifest, states: States) -> None:
+        with self.transaction(write=True) as connection:
+            table.put_notes(
+                connection, {**states, "manifest": blobs.pack("manifest", {"json": manifest.to_json()}, {})}
+            )
+            if self._head == NO_STORE:
+                self._head = changes.append(connection, NO_STORE, 0, (), ())
 
-    def load_plan(self) -> dict[str, Any] | None:
-        if not self._database.exists():
-            return None
-        with self._view.reading() as connection:
-            return notes.read_json(connection, "plan")
+    def read_state(self, name: str) -> bytes | None:
+        with self.transaction(write=False) as connection:
+            return self._old.states.get(name) if self._old else table.note(connection, name)
 
-    def save_plan(self, plan: dict[str, Any]) -> None:
-        self._database.create()
-        with self._view.writing() as connection:
-            notes.write_json(connection, "plan", plan)
-
-    def write(self, rows: Rows, routes: Floats) -> None:
-        (contents, codes, has_vector), view = rows, self._view
-        with view.writing() as connection:
-            totals, size = view.journal.totals, view.description.codec.code_size if view.description else 0
-            replaced = table.rows_of(connection, [content[0] for content in contents]) if totals.records else []
-            table.delete(connection, replaced)
-            table.insert(connection, totals.next_row, contents, _each_code(codes[:, size:], has_vector.tolist()))
-            (added,) = has_vector.nonzero()
-            if len(added) < len(contents):
-                codes = codes[added]
-            removed = np.array(replaced, np.int64)
-            view.change(connection, Change(len(contents), added + totals.next_row, codes[:, :size], removed))
+    def write(self, rows: Rows) -> None:
+        with self.transaction(write=True) as connection:
+            head, ids = self._now(connection), rows.ids
+            old = table.by_id(connection, ids) if head.records else {}
+            numbers = list(range(head.next_row, head.next_row + len(ids) - len(old)))
+            if old:
+                known, new = {content[0]: row for row, content in old.items()}, iter(numbers)
+                numbers = [known[id] if id in known else next(new) for id in ids]
+                changed = [at for at, row in enumerate(numbers) if not _is_same(old.get(row), rows.contents[at])]
+                table.put_records(connection, [numbers[at] for at in changed], [rows.contents[at] for at in changed])
+            else:
+                table.put_records(connection, numbers, rows.contents)
+            table.put_codes(connection, numbers, rows.codes)
+            self._log(connection, head, Rows(rows.contents, rows.codes, None, numbers), list(old), [])
+            self._note_floats(rows)
 
     def delete(self, ids: list[Id]) -> int:
-        with self._view.writing() as connection:
-            return self._delete(connection, table.rows_of(connection, ids))
-
-    def delete_where(self, where: Filter) -> int:
-        with self._view.writing() as connection:
-            return self._delete(connection, self._view.passing(connection, where).tolist())
+        with self.transaction(write=True) as connection:
+            if rows := list(self._by_id(connection, ids)):
+                table.delete(connection, rows)
+                self._log(connection, self._now(connection), Rows([], []), [], rows)
+            return len(rows)
 
     def read(self, ids: list[Id]) -> Rows:
-        if len(ids) <= table.MAX_PARAMETERS:  # one statement sees one moment, and the index seldom lacks its rows
-            with suppress(FormatError), self._database:
-                return self._rows(table.records_of(self._view.refreshed(), ids))
-        with self._view.reading() as connection:
-            return self._rows(table.records_of(connection, ids))
+        with self.transaction(write=False) as connection:
+            return self._rows(connection, self._by_id(connection, ids))
 
     def read_contents(self, ids: list[Id]) -> list[Content]:
-        with self._database if len(ids) <= table.MAX_PARAMETERS else self._view.reading():
-            return [content for _, content, _ in table.records_of(self._view.refreshed(), ids)]
+        with self._database as connection:
+            if len(ids) <= table.MAX_PARAMETERS and not self._database.is_frozen:  # one statement sees one moment
+                found = table.by_id(connection, ids)
+                if len(found) == len(ids):
+                    return list(found.values())
+            with self.transaction(write=False) as connection:
+                return list(self._by_id(connection, ids).values())
+
+    def read_numbers(self, numbers: list[int]) -> Rows:
+        with self.transaction(write=False) as connection:
+            return self._rows(connection, table.by_row(connection, numbers))
+
+    def numbers_of(self, ids: list[Id]) -> list[int]:
+        with self.transaction(write=False) as connection:
+            return list(self._by_id(connection, ids))
 
     def scan(self, where: Filter | None, batch_size: int) -> Iterator[Rows]:
-        """In the order written. No lock is held between batches; records written meanwhile are left out."""
-        with self._view.reading() as connection:
-            stop = self._view.journal.totals.next_row
-            passing = None if where is None else self._view.passing(connection, where)
-        start = 0
+        """In the order first written. No lock is held between batches; records added meanwhile are left out."""
+        with self.transaction(write=False) as connection:
+            first, start, seen = self._now(connection), 0, 0
+        is_substring = isinstance(where, Comparison) and (where.field, where.operator) == (DOCUMENT, "substring")
+        substring = where.value if is_substring and isinstance(where, Comparison) else None
         while True:
-            with self._view.reading() as connection:
-                if passing is None:
-                    stored = table.records_between(connection, start, stop, min(batch_size, stop))
-                    rows = [row for row, _, _ in stored[-1:]]
-                else:
-                    rows = passing[np.searchsorted(passing, start) :][:batch_size].tolist()
-                    stored = table.records(connection, rows)
-                if not rows:
+            with self.transaction(write=False) as connection:
+                rows = self._rows(connection, table.between(connection, start, first.next_row, batch_size, substring))
+                if not rows.numbers:
+                    if substring is None and self._head == first and seen != first.records:
+                        raise self._disagreement()
                     return
-                batch, start = self._rows(stored), rows[-1] + 1
-            if stored:
-                yield batch
+            start, seen = rows.numbers[-1] + 1, seen + len(rows)
+            yield rows
 
     def count(self, where: Filter | None) -> int:
-        with self._view.reading() as connection:
-            return self._view.journal.totals.records if where is None else len(self._view.passing(connection, where))
-
-    def hits(self, queries: Floats, k: int, where: Filter | None, exact: bool) -> list[list[Hit]]:
-        rows, scores, changes = self._nearest(queries, k, where, exact)
+        if where is not None:
+            return super().count(where)
         with self._database as connection:
-            if changes == self._view.changes:
-                if (hits := self._view.recent.hits(connection, rows, scores)) is not None:
-                    return hits
-                if connection.in_transaction:  # writes are paused, so no record has just been deleted
-                    raise self._disagreement()
-            with self._view.reading():  # a write overlapped; none can now
-                return self.hits(queries, k, where, exact)
+            return self._now(connection).records
 
-    def search(
-        self, queries: Floats, routes: Floats, count: int, where: Filter | None, *, exact: bool, codes: bool
-    ) -> list[Candidates]:
-        rows, scores, changes = self._nearest(queries, min(count, MAX_K), where, exact)
-        with self._view.reading() as connection:
-            if changes != self._view.changes:
-                return self.search(queries, routes, count, where, exact=exact, codes=codes)
-            refine, all_rows = self._view.description and self._view.description.refine, list(chain(*rows))
-            found = table.refining_codes(connection, all_rows, refine.code_size) if refine else self._codes(all_rows)
-        parts = zip(rows, scores, accumulate(map(len, rows)), strict=True)
-        return [Candidates(keys, found[end - len(keys) : end], best) for keys, best, end in parts]
+    def waiting(self) -> list[Id]:
+        with self.transaction(write=False) as connection:
+            if self._old:
+                return super().waiting()
+            return [content[0] for content in table.by_row(connection, table.waiting(connection)).values()]
 
-    def contents(self, keys: list[Any]) -> Sequence[Content | None]:
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[Connection]:
+        with self._database:
+            is_outermost, upgraded = not self._database.connection.in_transaction, False
+            try:
+                with self._database.transaction(write=write) as connection:
+                    if is_outermost or self._head is None:
+                        self._now(connection)
+                    if write and self._old:
+                        upgraded = self._upgrade(connection, self._old)
+                    yield connection
+            except BaseException:
+                if write:
+                    self._head = self._written = None
+                raise
+            if upgraded:
+                self._delete_files("index-*.vecpress*")
+            if is_outermost and self._has_floats_cached:
+                self._has_floats_cached = False
+                self._database.release_memory()
+
+    def cursor(self) -> Cursor:
         with self._database as connection:
-            contents = self._view.recent.contents(connection, keys)
-            if connection.in_transaction and None in contents:
+            return self._now(connection).cursor
+
+    def since(self, cursor: Cursor) -> Changes | None:
+        with self.transaction(write=False) as connection:
+            now, written, self._written = self._now(connection).cursor, self._written, None
+            if cursor == now:
+                return Changes(now, Rows([], []), ())
+            if written and (written[0], written[1].cursor) == (cursor, now):
+                return written[1]
+            if self._old or (found := changes.since(connection, cursor)) is None:
+                return None
+            rows = self.read_numbers(found[0])
+            if len(rows) != len(found[0]):
                 raise self._disagreement()
-            return contents
+            return Changes(now, rows, found[1])
 
-    def paused_writes(self) -> AbstractContextManager[Any]:
-        return self._view.reading()
+    def fetch(self, adapter: Adapter, ids: list[Any], cursor: Cursor) -> Sequence[Content | None] | None:
+        with self._database as connection:
+            found = table.by_row(connection, ids)
+            if self._now(connection).cursor != cursor:
+                return None
+        if len(found) < len(ids):
+            raise self._disagreement()
+        return list(map(found.get, ids))
 
-    def excluded_writers(self) -> AbstractContextManager[Any]:
-        return self._view.writing()
+    def saved(self, cursor: Cursor) -> None:
+        with self.transaction(write=True) as connection:
+            changes.forget_before(connection, cursor[0])
+        self._delete_files("index-*.vecpress*", f"{folders.INDEX_NAME}.*")
+        self._database.trim_log()
+
+    def size(self) -> int:
+        """The bytes of the SQLite file, once its write-ahead log is folded in."""
+        return self._database.size()
 
     def details(self) -> dict[str, Any]:
-        with self._view.reading():
-            journal = self._view.journal
-            return {
-                "vectors": journal.totals.vectors,
-                "disk_bytes": self._database.size() + journal.size() if self.folder else 0,
-                "ram_bytes": 0 if journal.index is None else journal.index.nbytes,
-            }
-
-    def optimize(self) -> None:
-        with self._view.writing() as connection:
-            if self._view.journal.index is not None:
-                self._view.journal.index.optimize()
-                self._view.take_snapshot(connection)
+        if self._folder is None:
+            return {"disk_bytes": 0, "ram_bytes": self.size()}
+        indexes = 0
+        with suppress(FileNotFoundError):  # another process has just replaced one
+            indexes = sum(path.stat().st_size for path in self._folder.glob("index*.vecpress"))
+        return {"disk_bytes": self.size() + indexes}
 
     def close(self) -> None:
-        self._view.close()
+        self._database.close()
+        self._old = self._written = None
 
-    def _nearest(
-        self, queries: Floats, count: int, where: Filter | None, exact: bool
-    ) -> tuple[list[list[int]], list[list[float]], int]:
-        """Each query's best rows and their scores. They hold only if `View.changes` still has the value given last."""
-        view = self._view
-        with self._database:
-            view.refreshed()
-            selection = None if where is None else view.selection(where)
-            index, changes, count = view.journal.index, view.changes, min(count, view.journal.totals.vectors)
-        if index is None or count == 0 or not len(queries):
-            return [[]] * len(queries), [[]] * len(queries), changes
-        found = index.search(queries, count, selection=selection, exact=exact)
-        scores, rows = found[0].tolist(), found[1].tolist()
-        for position, best in enumerate(rows):
-            if best[-1] < 0:
-                del scores[position][best.index(-1) :], best[best.index(-1) :]
-        return rows, scores, changes
+    def _now(self, connection: Connection) -> Head:
+        """Call it with the lock held."""
+        if self._database.changed() or self._head is None:
+            self._head = None
+            with self._database.transaction(write=False) as connection:
+                if self._folder and connection.execute("PRAGMA user_version").fetchone() == (1,):
+                    self._old = OldStore(connection, self._folder)
+                    self._head, self.cache = self._old.head, None
+                else:
+                    is_new = not any(
+                        connection.execute(f"SELECT 1 FROM {name} LIMIT 1").fetchone()
+                        for name in ("notes", "changes", "records")
+                    )
+                    self._old, self._head = None, NO_STORE if is_new else changes.head(connection)
+                    self.cache = self._folder and self._folder / folders.INDEX_NAME
+        return self._head
 
-    def _delete(self, connection: Connection, rows: list[int]) -> int:
-        if rows:
-            table.delete(connection, rows)
-            self._view.change(connection, Change(0, _NO_ROWS, np.empty((0, 0), np.uint8), np.array(rows, np.int64)))
-        return len(rows)
+    def _upgrade(self, connection: Connection, old: OldStore) -> bool:
+        for statement in NEW_TABLES:
+            connection.execute(statement)
+        old.move_codes(connection)
+        connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self._old, self._head = None, changes.append(connection, old.head, 0, (), ()) if old.manifest else NO_STORE
+        self.cache = self._folder and self._folder / folders.INDEX_NAME
+        if old.manifest:
+            self.save(old.manifest, old.states)
+        return True
 
-    def _rows(self, stored: list[table.Stored]) -> Rows:
-        description, contents = self._view.description, [content for _, content, _ in stored]
-        rows = [row for row, _, sealed in stored if sealed is not None]
-        has_vector = np.array([sealed is not None for _, _, sealed in stored], bool)
-        codes = self._codes(rows)
-        if description and description.refine:
-            refining = [sealed for _, _, sealed in stored if sealed is not None]
-            codes = np.hstack([codes, table.unsealed(rows, refining, description.refine.code_size)])
-        if len(rows) < len(stored):
-            present, codes = codes, np.zeros((len(stored), codes.shape[1]), np.uint8)
-            codes[has_vector] = present
-        return Rows(contents, codes, has_vector)
+    def _log(
+        self, connection: Connection, before: Head, written: Rows, replaced: list[int], deleted: list[int]
+    ) -> None:
+        self._head = changes.append(connection, before, len(written) - len(replaced), replaced, deleted)
+        self._written = before.cursor, Changes(self._head.cursor, written, deleted)
+        if self._folder is None:
+            changes.forget_before(connection, self._head.entry - KEPT_ENTRIES)
+            self._written = self._written if len(written) <= SCAN_BATCH else None  # nobody may come for it
 
-    def _codes(self, rows: list[int]) -> Bytes:
-        """The first codec's codes [len(rows), code_size]."""
-        index = self._view.journal.index
-        if index is None and not rows:
-            return np.empty((0, 0), np.uint8)
-        if index is not None:
-            with suppress(InputError):
-                return index.codes(np.array(rows, np.int64))
-        raise self._disagreement()
+    def _by_id(self, connection: Connection, ids: list[Id]) -> table.Found:
+        found = table.by_id(connection, ids)
+        if len(found) != len(ids):
+            table.check_absent(connection, set(ids).difference(content[0] for content in found.values()))
+        return found
+
+    def _rows(self, connection: Connection, found: table.Found) -> Rows:
+        numbers = list(found)
+        rows = Rows(list(found.values()), (self._old or table).codes(connection, numbers), None, numbers)
+        self._note_floats(rows)
+        return rows
+
+    def _note_floats(self, rows: Rows) -> None:
+        """SQLite's cache would hold a second copy of the floats that a small store has in memory."""
+        if len(rows) >= 16 and (rows.codes[0] or b"").startswith(FLOAT_TAG):
+            self._has_floats_cached = True
+
+    def _delete_files(self, *patterns: str) -> None:
+        for path in (path for pattern in patterns for path in self._folder.glob(pattern)) if self._folder else ():
+            with suppress(OSError):  # Windows keeps a file that is mapped; the next save tries again
+                path.unlink()
 
     def _disagreement(self) -> FormatError:
-        return FormatError(f"{self.location} is damaged: its index and its records disagree")
-
-    def _check_vacant(self) -> None:
-        """Refuse a place that holds something else."""
-        assert self.folder
-        if os.path.isfile(self.folder):  # noqa: PTH113
-            raise plain_collection(self.location, f"{Path(self.location).with_suffix('')}-small")
-        if os.path.isdir(self.folder):  # noqa: PTH112
-            if any(any(self.folder.glob(pattern)) for pattern in PLAIN_FOLDER_FILES):
-                raise plain_collection(self.location)
-            if any(self.folder.glob(f"{SNAPSHOT_PREFIX}*.vecpress")) and not self._database.exists():
-                raise FormatError(f"{self.location} is damaged: {FILE_NAME} is missing")
+        return FormatError(f"{self.location} is damaged: its log of changes and its records disagree")
 
 
-def _each_code(codes: Bytes, has_vector: list[bool]) -> Iterator[bytes | None]:
-    joined, size = codes.tobytes(), codes.shape[1]
-    return (joined[row * size : (row + 1) * size] if present else None for row, present in enumerate(has_vector))
+def _is_same(old: Content | None, new: Content) -> bool:
+    """Python's own comparison takes 1, 1.0 and True for the same."""
+    return old is not None and old[1] == new[1] and orjson.dumps(old[2]) == orjson.dumps(new[2])

@@ -8,23 +8,27 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from vecpress import blobs
 from vecpress.errors import FormatError, StorageError
 
 FILE_NAME = "store.sqlite"
 APPLICATION_ID = int.from_bytes(b"VPRS")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUSY_SECONDS = 60  # how long a writer waits for another
 PAGE_BYTES = 4096
+NEW_TABLES = (  # those that format 1 lacks
+    "CREATE TABLE codes (row INTEGER PRIMARY KEY, code BLOB)",
+    """CREATE TABLE changes (entry INTEGER PRIMARY KEY, token INTEGER, next_row INTEGER, records INTEGER, replaced BLOB,
+                             deleted BLOB, checksum INTEGER)""",
+)
 SCHEMA = f"""
 PRAGMA page_size = {PAGE_BYTES};
 PRAGMA auto_vacuum = FULL;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB NOT NULL);
-CREATE TABLE records (row INTEGER PRIMARY KEY, id NOT NULL UNIQUE, document TEXT, metadata TEXT, checksum INTEGER,
-                      refine BLOB);
-CREATE TABLE journal (entry INTEGER PRIMARY KEY, next_row INTEGER, records INTEGER, vectors INTEGER, added BLOB,
-                      removed BLOB, codes BLOB, checksum INTEGER);
+CREATE TABLE records (row INTEGER PRIMARY KEY, id NOT NULL UNIQUE, document TEXT, metadata TEXT, checksum INTEGER);
+{";".join(NEW_TABLES)};
 """
 # SQLite's result codes for a failure of the machine. Any other error means that the file is not what we wrote.
 _FAILURES = ("BUSY", "CANTOPEN", "FULL", "IOERR", "LOCKED", "NOMEM", "PERM", "PROTOCOL", "READONLY", "TOOBIG")
@@ -68,6 +72,11 @@ class Database:
         """Use it with the lock held. `changed` and `transaction` may replace it."""
         return self._connection or self._connect()
 
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the connection sees other writers only after `changed` or `transaction`."""
+        return bool(self._frozen_at)
+
     def exists(self) -> bool:
         return self.path is None or self._connection is not None or os.path.exists(self.path)  # noqa: PTH110
 
@@ -89,6 +98,7 @@ class Database:
                             "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL;"
                         )
                     draft.replace(self.path)
+                    blobs.sync_folder(self.path.parent)
         except (OSError, sqlite3.Error) as error:
             self._translate(error)
 
@@ -131,6 +141,10 @@ class Database:
         with self as connection, suppress(sqlite3.Error):
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
+    def release_memory(self) -> None:
+        with self as connection:
+            connection.execute("PRAGMA shrink_memory")
+
     def disconnect(self) -> None:
         """Let go of the file until it is next needed."""
         if self._connection and self.path:
@@ -171,7 +185,7 @@ class Database:
             kind, version = _pragma(connection, "application_id"), _pragma(connection, "user_version")
             if kind != APPLICATION_ID:
                 raise FormatError(f"{self.path} is damaged, or is not the file of a vecpress store")
-            if version != FORMAT_VERSION:
+            if not 1 <= version <= FORMAT_VERSION:
                 raise FormatError(
                     f"{self._location} is in format version {version}, and this vecpress reads version "
                     f"{FORMAT_VERSION}: upgrade vecpress to open a newer format"

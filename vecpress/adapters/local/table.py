@@ -1,104 +1,117 @@
-"""The local store's table of records: ids, text, metadata and refining codes, under checksums.
+"""The local store's tables of records, codes and notes, under checksums. A record keeps its `row`."""
 
-A record's `row` is its id in the vector index. Rows only grow, and a replaced record gets a new one.
-"""
-
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from sqlite3 import Connection
 from typing import Any
 from zlib import crc32
 
-import numpy as np
 from orjson import dumps, loads
 
-from vecpress.arrays import Bytes
+from vecpress.adapters.rows import DAMAGED, FLOAT_TAG, Code
 from vecpress.errors import FormatError
 from vecpress.records import Content, Id
 
 MAX_PARAMETERS = 900  # of one statement
-_STORED = "SELECT row, id, document, metadata, checksum, refine FROM records"
+_RECORDS = "SELECT row, id, document, metadata, checksum FROM records"
 _SIGNED_LIMIT = 2**63
 _CRC_OF_SEALED = 0x2144DF1C  # the CRC-32 of any bytes that end in their own
 
-Texts = tuple[Id, str | None, str | None]  # a record with its metadata still as JSON
-Stored = tuple[int, Content, bytes | None]  # row, record, and the `refine` column, which is None without a vector
+Found = dict[int, Content]  # by row
 
 
-def insert(connection: Connection, first_row: int, contents: list[Content], refine: Iterable[bytes | None]) -> None:
-    """`refine` has None for a record without a vector, and otherwise its refining code, which may be empty."""
+def put_records(connection: Connection, rows: Sequence[int], contents: Sequence[Content]) -> None:
+    stored = []
+    for row, (id, document, metadata) in zip(rows, contents, strict=True):
+        key, text = id if type(id) is str else _key(id), dumps(metadata).decode() if metadata else None
+        stored.append((row, key, document, text, _checksum(row, key, document, text)))
+    _insert(connection, "REPLACE INTO records (row, id, document, metadata, checksum)", stored)
 
-    def stored() -> Iterator[tuple[Any, ...]]:
-        for row, ((id, document, metadata), code) in enumerate(zip(contents, refine, strict=True), first_row):
-            key, text = _key(id), dumps(metadata).decode() if metadata else None
-            checksum = _checksum(row, key, document, text)
-            yield row, key, document, text, checksum, code and code + crc32(code, row).to_bytes(4, "little")
 
-    connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", stored())
+def put_codes(connection: Connection, rows: Sequence[int], codes: Sequence[Code]) -> None:
+    # sqlite3 binds a bytearray at once, and asks for an adapter of bytes first.
+    sealed = [
+        (row, code if code is None else bytearray(code) + crc32(code, row).to_bytes(4, "little"))
+        for row, code in zip(rows, codes, strict=True)
+    ]
+    _insert(connection, "REPLACE INTO codes", sealed)
 
 
 def delete(connection: Connection, rows: list[int]) -> None:
-    _select_in(connection, "DELETE FROM records WHERE row IN", rows)
+    for name in "records", "codes":
+        select_in(connection, f"DELETE FROM {name} WHERE row IN", rows)
 
 
-def rows_of(connection: Connection, ids: list[Id]) -> list[int]:
-    """The rows of those `ids` that exist."""
-    return [row for (row,) in _select_in(connection, "SELECT row FROM records WHERE id IN", list(map(_key, ids)))]
+def by_row(connection: Connection, rows: list[int]) -> Found:
+    """Those of `rows` that exist."""
+    return _checked(select_in(connection, f"{_RECORDS} WHERE row IN", rows))
 
 
-def rows_from(connection: Connection, start: int) -> list[int]:
-    return [row for (row,) in connection.execute("SELECT row FROM records WHERE row >= ? ORDER BY row", (start,))]
-
-
-def records_between(connection: Connection, start: int, stop: int, limit: int) -> list[Stored]:
-    return _stored(
-        connection.execute(f"{_STORED} WHERE row >= ? AND row < ? ORDER BY row LIMIT ?", (start, stop, limit))
+def by_id(connection: Connection, ids: list[Id]) -> Found:
+    """Those of the distinct `ids` that exist, as far as the index of ids is whole."""
+    return _checked(
+        select_in(connection, f"{_RECORDS} WHERE id IN", [id if type(id) is str else _key(id) for id in ids])
     )
 
 
-def records(connection: Connection, rows: list[int]) -> list[Stored]:
-    """Those of the distinct `rows` that exist, ascending if they were given so."""
-    return _stored(_select_in(connection, f"{_STORED} WHERE row IN", rows))
+def check_absent(connection: Connection, ids: Iterable[Id]) -> None:
+    """A look-up that a damaged entry of the index misleads ends beside that entry, which then fails its check."""
+    before, after = (
+        f"{_RECORDS} WHERE id < ?1 ORDER BY id DESC LIMIT 1",
+        f"{_RECORDS} WHERE id > ?1 ORDER BY id LIMIT 1",
+    )
+    for id in ids:
+        for row, *record in connection.execute(
+            f"SELECT * FROM ({before}) UNION ALL SELECT * FROM ({after})", [_key(id)]
+        ):
+            if _checksum(row, *record[:3]) != record[3] or record[0] == _key(id):
+                raise _damaged(row)
 
 
-def records_of(connection: Connection, ids: list[Id]) -> list[Stored]:
-    """Those of the distinct `ids` that exist."""
-    return _stored(_select_in(connection, f"{_STORED} WHERE id IN", list(map(_key, ids))))
+def between(connection: Connection, start: int, stop: int, limit: int, substring: str | None = None) -> Found:
+    """The first records from row `start` and before `stop`; with a `substring`, only those whose text holds it."""
+    test = "" if substring is None else "AND instr(document, ?4)"
+    values = (start, stop, limit) if substring is None else (start, stop, limit, substring)
+    return _checked(connection.execute(f"{_RECORDS} WHERE row >= ?1 AND row < ?2 {test} ORDER BY row LIMIT ?3", values))
 
 
-def texts(connection: Connection, rows: list[int]) -> list[tuple[int, Texts]]:
-    """Those of `rows` that exist."""
-    found = _select_in(connection, "SELECT row, id, document, metadata, checksum FROM records WHERE row IN", rows)
-    return [
-        (row, (_checked_id(row, key, document, text, crc), document, text)) for row, key, document, text, crc in found
-    ]
+def codes(connection: Connection, rows: list[int]) -> list[Code]:
+    """The stored codes of rows that exist."""
+    if len(rows) > 1 and max(rows) - min(rows) < 2 * len(rows):
+        found = connection.execute("SELECT row, code FROM codes WHERE row BETWEEN ? AND ?", (min(rows), max(rows)))
+    else:
+        found = select_in(connection, "SELECT row, code FROM codes WHERE row IN", rows)  # type: ignore[assignment]
+    sealed = dict(found)
+    return [None if (code := sealed.get(row, DAMAGED)) is None else unsealed(row, code) for row in rows]
 
 
-def contents_from(connection: Connection, start: int) -> Iterator[list[Stored]]:
-    """Every record from the row `start` on, in batches."""
-    cursor = connection.execute(f"{_STORED} WHERE row >= ? ORDER BY row", (start,))
-    return map(_stored, iter(lambda: cursor.fetchmany(256), []))
+def waiting(connection: Connection) -> list[int]:
+    return [row for (row,) in connection.execute("SELECT row FROM codes WHERE substr(code, 1, 3) = ?", [FLOAT_TAG])]
 
 
-def refining_codes(connection: Connection, rows: list[int], size: int) -> Bytes:
-    """The refining codes [len(rows), size] of rows that have them. `rows` may repeat."""
-    found = dict(_select_in(connection, "SELECT row, refine FROM records WHERE row IN", sorted(set(rows))))
-    return unsealed(rows, list(map(found.get, rows)), size)
+def unsealed(row: int, sealed: Any) -> bytes:
+    return sealed[:-4] if type(sealed) is bytes and crc32(sealed, row) == _CRC_OF_SEALED else DAMAGED
 
 
-def unsealed(rows: list[int], sealed: list[Any], size: int) -> Bytes:
-    """The codes [len(rows), size] in values of the `refine` column."""
-    for row, each in zip(rows, sealed, strict=True):
-        if type(each) is not bytes or len(each) != size + 4 or crc32(each, row) != _CRC_OF_SEALED:
-            raise _damaged(row)
-    return np.frombuffer(b"".join(sealed), np.uint8).reshape(len(rows), size + 4)[:, :size]
+def note(connection: Connection, name: str) -> bytes | None:
+    found = connection.execute("SELECT CAST(value AS BLOB) FROM notes WHERE name = ?", (name,)).fetchone()
+    return found[0] if found else None
 
 
-def _select_in(connection: Connection, query: str, values: Sequence[Any]) -> list[Any]:
+def put_notes(connection: Connection, notes: dict[str, bytes]) -> None:
+    connection.executemany("REPLACE INTO notes VALUES (?, ?)", notes.items())
+
+
+def select_in(connection: Connection, query: str, values: Sequence[Any]) -> list[Any]:
     """The rows of a query that ends in `IN`, for any number of values."""
     if len(values) <= MAX_PARAMETERS:
         return connection.execute(f"{query} ({'?,' * (len(values) - 1)}?)", values).fetchall() if values else []
     chunks = (values[start : start + MAX_PARAMETERS] for start in range(0, len(values), MAX_PARAMETERS))
-    return [row for chunk in chunks for row in _select_in(connection, query, chunk)]
+    return [row for chunk in chunks for row in select_in(connection, query, chunk)]
+
+
+def _insert(connection: Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    if rows:
+        connection.executemany(f"{statement} VALUES ({'?,' * (len(rows[0]) - 1)}?)", rows)
 
 
 def _key(id: Id) -> Id | bytes:
@@ -106,21 +119,17 @@ def _key(id: Id) -> Id | bytes:
     return id if isinstance(id, str) or id < _SIGNED_LIMIT else id.to_bytes(8)
 
 
-def _checked_id(row: int, key: Any, document: Any, text: Any, checksum: Any) -> Id:
-    if _checksum(row, key, document, text) != checksum:
-        raise _damaged(row)
-    return int.from_bytes(key) if type(key) is bytes else key
-
-
 def _checksum(row: int, key: Any, document: Any, text: Any) -> int:
     return crc32(f"{row}{key!a}{document}{text}".encode())
 
 
-def _stored(found: Iterable[Any]) -> list[Stored]:
-    return [
-        (row, (_checked_id(row, key, document, text, checksum), document, loads(text) if text else {}), sealed)
-        for row, key, document, text, checksum, sealed in found
-    ]
+def _checked(found: Iterable[Any]) -> Found:
+    records: Found = {}
+    for row, key, document, text, checksum in found:
+        if _checksum(row, key, document, text) != checksum:
+            raise _damaged(row)
+        records[row] = int.from_bytes(key) if type(key) is bytes else key, document, loads(text) if text else {}
+    return records
 
 
 def _damaged(row: int) -> FormatError:

@@ -1,41 +1,52 @@
 """What every store must do. Subclass `StoreSuite` with a `location` fixture that names a fresh, unused place."""
 
 import random
+import threading
 import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 
 import vecpress
-from tests.store.model import (
+from vecpress.arrays import Metric
+from vecpress.errors import InputError, MismatchError, StorageError
+from vecpress.records import Content, Id, Metadata
+from vecpress.store import Store
+from vecpress.testing.fitting import FittingSuite
+from vecpress.testing.model import (
     DIM,
     DOCUMENTS,
     IDS,
     Model,
+    Opener,
     canonical,
     embeddings,
     exact_scores,
+    fitted,
     ids_of,
     random_filter,
     random_metadata,
 )
-from tests.store.vector_suite import VectorSuite
-from vecpress.errors import InputError, MismatchError, NotFittedError, StorageError
+from vecpress.testing.vectors import VectorSuite
 
 
-class RecordSuite(VectorSuite):
+class RecordSuite(VectorSuite, FittingSuite):
     """The part that needs no second opening, and so holds in memory too."""
 
     @pytest.fixture
-    def adapter_options(self):
+    def adapter_options(self) -> dict[str, Any]:
         return {}
 
     @pytest.fixture
-    def open_store(self, location, adapter_options):
-        opened = []
+    def open_store(self, location: str | None, adapter_options: dict[str, Any]) -> Iterator[Opener]:
+        opened: list[Store] = []
 
-        def open_store(**options):
+        def open_store(**options: Any) -> Store:
             opened.append(vecpress.open(location, **adapter_options, **options))
             return opened[-1]
 
@@ -43,7 +54,7 @@ class RecordSuite(VectorSuite):
         for store in opened:
             store.close()
 
-    def test_a_store_without_vectors_is_empty(self, open_store):
+    def test_a_store_without_vectors_is_empty(self, open_store: Opener) -> None:
         store = open_store()
         assert (len(store), store.dim, store.metric, store.info()["count"]) == (0, None, "cosine", 0)
         assert store.search([1.0, 2.0]) == store.get([1]) == list(store) == []
@@ -52,7 +63,7 @@ class RecordSuite(VectorSuite):
         store.upsert([], [])
         assert store.dim is None
 
-    def test_few_rows_give_that_many_hits(self, open_store):
+    def test_few_rows_give_that_many_hits(self, open_store: Opener) -> None:
         store, vectors = open_store(dim=DIM), embeddings(3, DIM)
         assert store.search(vectors[0]) == []
         store.upsert([0], vectors[:1])
@@ -62,7 +73,7 @@ class RecordSuite(VectorSuite):
         assert [ids_of(hits) for hits in store.search(vectors[2:].tolist(), k=1)] == [[2]]
         assert store.search(vectors[:0]) == []
 
-    def test_ids_come_back_as_given(self, open_store):
+    def test_ids_come_back_as_given(self, open_store: Opener) -> None:
         name = uuid.UUID(int=0xABCDEF << 100)
         ids = [7, "7", "007", -1, 0, 2**63, 2**64 - 1, -(2**63), "a/b#1", "日本語", " a", "a", "A", "a\0b", "'\"; --"]
         ids += [str(name), str(name).upper(), name.hex]
@@ -74,7 +85,7 @@ class RecordSuite(VectorSuite):
         assert store.delete([7, name.hex, "unknown"]) == 2
         assert set(ids_of(store)) == set(ids) - {7, name.hex}
 
-    def test_text_and_metadata_come_back_as_given(self, open_store):
+    def test_text_and_metadata_come_back_as_given(self, open_store: Opener) -> None:
         metadata = [
             {"nested": {"list": [1, "a", None, {"deep": [[]]}], "empty": {}}, "none": None, "empty": []},
             {"big": 2**63 + 1, "low": -(2**63), "float": 0.1 + 0.2, "whole": 3.0, "tiny": 5e-324, "flag": True},
@@ -88,7 +99,7 @@ class RecordSuite(VectorSuite):
             assert [each.document for each in found] == documents
             assert canonical([each.metadata for each in found]) == canonical(metadata)
 
-    def test_results_are_the_callers_to_change(self, open_store):
+    def test_results_are_the_callers_to_change(self, open_store: Opener) -> None:
         store, vectors, metadata = open_store(), embeddings(1, DIM), {"tags": ["a"]}
         store.upsert([0], vectors, metadata=[metadata])
         metadata["tags"].append("given")
@@ -96,7 +107,7 @@ class RecordSuite(VectorSuite):
         first[0].metadata["tags"].append("found")
         assert second[0].metadata == store.get(0)[0].metadata == {"tags": ["a"]}
 
-    def test_an_upsert_replaces_the_whole_record(self, open_store):
+    def test_an_upsert_replaces_the_whole_record(self, open_store: Opener) -> None:
         store, vectors = open_store(codec="float32"), embeddings(3, DIM)
         store.upsert(["a"], vectors[:1], ["old"], [{"kept": 1, "dropped": 2}])
         store.upsert(["a", "a"], vectors[1:], ["first", None], [{"other": 0}, {"kept": 3}])
@@ -104,7 +115,7 @@ class RecordSuite(VectorSuite):
         assert (hit.document, hit.metadata, hit.score) == (None, {"kept": 3}, pytest.approx(1, abs=1e-5))
         assert (len(store), store.count({"dropped": 2})) == (1, 0)
 
-    def test_update_keeps_the_code_and_the_text(self, open_store):
+    def test_update_keeps_the_code_and_the_text(self, open_store: Opener) -> None:
         store, vectors = open_store(), embeddings(2, DIM)
         store.upsert([0, 1], vectors, ["a", "b"], [{"old": 1}, {"old": 2}])
         (before,) = store.get([0])
@@ -113,7 +124,7 @@ class RecordSuite(VectorSuite):
         assert (hit.id, hit.document, hit.metadata, len(store)) == (0, "a", {"new": 1}, 2)
         assert np.array_equal(hit.vector, before.vector)
 
-    def test_records_without_a_vector_are_never_hits(self, open_store):
+    def test_records_without_a_vector_are_never_hits(self, open_store: Opener) -> None:
         store, vectors = open_store(dim=DIM), embeddings(2, DIM)
         store.upsert(["text"], None, ["only text"], [{"n": 1}])
         store.upsert(["a", "gap", "b"], [vectors[0], None, vectors[1]])
@@ -123,7 +134,7 @@ class RecordSuite(VectorSuite):
         store.upsert(["a"], None)
         assert ids_of(store.search(vectors[0])) == ["b"]
 
-    def test_bad_input_names_its_cause_and_changes_nothing(self, open_store):
+    def test_bad_input_names_its_cause_and_changes_nothing(self, open_store: Opener) -> None:
         store, good = open_store(), embeddings(3, DIM)
         store.upsert([0], good[:1], ["kept"])
         for value, cause in (np.nan, "row 2 .* NaN"), (np.inf, "row 2 .* infinity"), (0, "row 2 .* zero"):
@@ -148,26 +159,26 @@ class RecordSuite(VectorSuite):
                 store.delete(where=where)
         assert [(record.id, record.document) for record in store] == [(0, "kept")]
 
-    def test_a_filter_applies_before_the_cut(self, open_store):
+    def test_a_filter_applies_before_the_cut(self, open_store: Opener) -> None:
         vectors = embeddings(1000, DIM)
         order = np.argsort(exact_scores(vectors[:1], vectors)[0])
         store = open_store(sample=vectors)
         store.upsert(order, vectors[order], metadata=[{"far": rank < 5} for rank in range(1000)])
         assert set(ids_of(store.search(vectors[0], k=5, where={"far": True}))) == set(order[:5].tolist())
 
-    def test_filters_follow_the_stated_rules(self, open_store):
+    def test_filters_follow_the_stated_rules(self, open_store: Opener) -> None:
         values = {"int": 1, "float": 1.0, "true": True, "text": "1", "null": None, "list": [1, "a"], "two": 2}
         values |= {"day": "2020-01-01", "earlier": "2020-01-01T01:00:00+02:00", "nested": {"x": 1}}
         store, vectors = open_store(), embeddings(len(values) + 1, DIM)
         store.upsert([*values, "missing"], vectors, metadata=[*({"v": value} for value in values.values()), {}])
         everything = {*values, "missing"}
         for where, expected in [
-            ({"v": 1}, {"int", "float"}),
+            ({"v": 1}, {"int", "float", "list"}),
             ({"v": True}, {"true"}),
             ({"v": None}, {"null", "missing"}),
-            ({"v": {"$ne": 1}}, everything - {"int", "float"}),
+            ({"v": {"$ne": 1}}, everything - {"int", "float", "list"}),
             ({"v": {"$nin": [None, "1"]}}, everything - {"null", "missing", "text"}),
-            ({"v": {"$gte": 1, "$lt": 2}}, {"int", "float"}),
+            ({"v": {"$gte": 1, "$lt": 2}}, {"int", "float", "list"}),
             ({"v": {"$not": {"$gt": 1}}}, everything - {"two"}),
             ({"v": {"$lt": "2020-01-01"}}, {"earlier"}),
             ({"v": datetime(2020, 1, 1, tzinfo=UTC)}, {"day"}),
@@ -181,7 +192,7 @@ class RecordSuite(VectorSuite):
             assert set(ids_of(store.iterate(where))) == expected, where
             assert store.count(where) == len(expected), where
 
-    def test_deleting(self, open_store):
+    def test_deleting(self, open_store: Opener) -> None:
         store = open_store()
         store.upsert(range(10), embeddings(10, DIM), metadata=[{"n": n} for n in range(10)])
         assert store.delete([]) == store.delete([], where={"n": 1}) == 0
@@ -191,7 +202,7 @@ class RecordSuite(VectorSuite):
         assert sorted(ids_of(store)) == [3, 4, 5, 6, 7]
         assert (store.clear(), len(store), store.dim) == (5, 0, DIM)
 
-    def test_more_rows_than_a_database_takes_in_one_call(self, open_store):
+    def test_more_rows_than_a_database_takes_in_one_call(self, open_store: Opener) -> None:
         store, count = open_store(codec="float16"), 5462
         store.upsert(range(count), embeddings(count, 4))
         assert len(store) == count
@@ -200,15 +211,44 @@ class RecordSuite(VectorSuite):
         assert max(map(len, batches)) <= 2000
         assert sorted(id for batch in batches for id in batch.ids) == list(range(count))
 
-    def test_a_codec_that_needs_a_sample_says_so(self, open_store):
-        store = open_store(codec="int4")
-        for write in store.upsert, store.load:
-            with pytest.raises(NotFittedError, match="sample="):
-                write([0, 1], embeddings(2, DIM))
-        store.load(range(300), embeddings(300, DIM))
-        assert (store.codec.name, len(store)) == ("int4", 300)
+    def test_edit_merges_adds_and_keeps_codes(self, open_store: Opener) -> None:
+        store, vectors = open_store(), embeddings(3, DIM)
+        store.upsert([0, 1], vectors[:2], ["a", "b"], [{"old": 0}, {"old": 1}])
 
-    def test_a_closed_store_says_so(self, open_store):
+        def merge(id: Id, old: Content | None) -> tuple[str | None, Metadata] | None:
+            return None if id == 1 else (old and old[1], {**(old[2] if old else {}), "new": id})
+
+        assert store.edit([0, 1, 2], merge, [None, vectors[0], vectors[2]]) == 2
+        found = [(each.document, each.metadata) for each in store.get(range(3))]
+        assert found == [("a", {"old": 0, "new": 0}), ("b", {"old": 1}), (None, {"new": 2})]
+        assert [hits[0].id for hits in store.search(vectors, k=1)] == [0, 1, 2]
+
+    def test_pages_cover_the_records_once(self, open_store: Opener) -> None:
+        store = open_store()
+        store.upsert(range(10), embeddings(10, DIM), metadata=[{"odd": n % 2 == 1} for n in range(10)])
+        pages = [ids_of(store.page({"odd": True}, offset, 2)) for offset in (0, 2, 4, 6)]
+        assert (list(map(len, pages)), sorted(id for page in pages for id in page)) == ([2, 2, 1, 0], [1, 3, 5, 7, 9])
+
+    def test_an_update_never_undoes_a_concurrent_delete_or_upsert(self, open_store: Opener) -> None:
+        store, vectors, gate = open_store(), embeddings(12, DIM), threading.Barrier(2)
+        store.upsert(range(12), vectors, ["old"] * 12)
+
+        def update(id: int) -> None:
+            gate.wait()
+            store.update([id], [{"seen": True}])
+
+        with ThreadPoolExecutor(1) as pool:
+            for id in range(12):
+                updating = pool.submit(update, id)
+                gate.wait()
+                if id % 2:
+                    store.delete([id])
+                else:
+                    store.upsert([id], vectors[[id]], ["new"])
+                updating.result()
+        assert {record.id: record.document for record in store} == dict.fromkeys(range(0, 12, 2), "new")
+
+    def test_a_closed_store_says_so(self, open_store: Opener) -> None:
         with open_store(dim=DIM) as store:
             pass
         for call in store.count, store.info, lambda: store.upsert([0], embeddings(1, DIM)):
@@ -218,9 +258,11 @@ class RecordSuite(VectorSuite):
     @pytest.mark.parametrize(
         ("seed", "metric", "refine"), [(0, "cosine", None), (1, "dot", "float16"), (2, "l2", None)]
     )
-    def test_random_operations_agree_with_the_model(self, open_store, location, seed, metric, refine):
+    def test_random_operations_agree_with_the_model(
+        self, open_store: Opener, location: str | None, seed: int, metric: Metric, refine: str | None
+    ) -> None:
         draw, pool = random.Random(seed), embeddings(300, DIM, seed)
-        store = open_store(codec="int8", refine=refine, metric=metric, sample=pool)
+        store = open_store(codec=fitted("int8", pool, metric), refine=refine, sample=pool)
         model = Model(store.refine or store.codec)
         for _ in range(60):
             ids, where = draw.choices(IDS, k=draw.randint(1, 12)), random_filter(draw)
@@ -250,9 +292,28 @@ class RecordSuite(VectorSuite):
 
 
 class StoreSuite(RecordSuite):
-    """Adds what a store that outlives its handle must do."""
+    """All that a store must do, as pytest tests.
 
-    def test_the_location_is_enough_to_reopen(self, open_store):
+    Subclass it with a `location` fixture that names a fresh, unused place, and an `adapter_options` fixture if `open`
+    needs further keywords. An adapter that has no location overrides `open_store` instead.
+    """
+
+    def test_a_model_name_that_comes_later_is_kept(self, open_store: Opener) -> None:
+        open_store(dim=DIM).close()
+        open_store(model="m").close()
+        assert open_store().model == "m"
+        with pytest.raises(MismatchError, match="model"):
+            open_store(model="other")
+
+    def test_a_handle_reads_the_codec_that_another_has_fitted(self, open_store: Opener) -> None:
+        first, second, vectors = open_store(codec="int8"), open_store(), embeddings(300, DIM)
+        second.upsert([0], vectors[:1], metadata=[{"n": 0}])
+        assert ids_of(second.search(vectors[0], where={"n": 0})) == [0]
+        first.load(range(1, 300), vectors[1:], metadata=[{"n": n} for n in range(1, 300)])
+        assert ids_of(second.search(vectors[9], where={"n": {"$in": [0, 9]}})) == [9, 0]
+        assert second.info()["codecs"] == first.info()["codecs"] != []
+
+    def test_the_location_is_enough_to_reopen(self, open_store: Opener) -> None:
         vectors = embeddings(400, 64)
         with open_store(codec="int4", refine="int8", metric="l2", model="m/1", sample=vectors) as store:
             store.upsert(range(400), vectors, metadata=[{"n": n} for n in range(400)])
@@ -261,7 +322,7 @@ class StoreSuite(RecordSuite):
         assert (store.codec, store.refine, store.search(vectors[:3], where={"n": {"$lt": 20}})) == before
         assert (store.metric, store.model, store.dim, len(store)) == ("l2", "m/1", 64, 400)
 
-    def test_the_creating_call_can_be_repeated(self, open_store):
+    def test_the_creating_call_can_be_repeated(self, open_store: Opener) -> None:
         vectors = embeddings(600, DIM)
         with open_store(codec="int4", sample=vectors[:300], model="m") as store:
             codec = store.codec
@@ -269,7 +330,7 @@ class StoreSuite(RecordSuite):
             with open_store(**options) as store:
                 assert store.codec == codec
 
-    def test_another_codec_dimension_or_model_is_refused(self, open_store):
+    def test_another_codec_dimension_or_model_is_refused(self, open_store: Opener) -> None:
         vectors = embeddings(600, DIM)
         with open_store(codec="int4", sample=vectors[:300], model="m") as store:
             store.upsert([0], vectors[:1])
@@ -286,12 +347,12 @@ class StoreSuite(RecordSuite):
                 open_store(**options)
         assert len(open_store()) == 1
 
-    def test_a_missing_store_is_not_created_when_asked_not_to(self, open_store):
+    def test_a_missing_store_is_not_created_when_asked_not_to(self, open_store: Opener) -> None:
         for _ in range(2):
             with pytest.raises(InputError, match="no store"):
                 open_store(create=False)
 
-    def test_an_unfinished_migration_never_passes_for_a_finished_one(self, open_store):
+    def test_an_unfinished_migration_never_passes_for_a_finished_one(self, open_store: Opener) -> None:
         open_store(dim=DIM, migration={"done": 0}).close()
         for stored, progress in ({"done": 0}, {"done": 5}), ({"done": 5}, None):
             with pytest.raises(MismatchError, match="unfinished migration"):
@@ -301,7 +362,7 @@ class StoreSuite(RecordSuite):
                 store.save_migration(progress)
         assert open_store().migration is None
 
-    def test_two_handles_share_one_store(self, open_store):
+    def test_two_handles_share_one_store(self, open_store: Opener) -> None:
         first, second, vectors = open_store(), open_store(), embeddings(2, DIM)
         first.upsert([0], vectors[:1])
         second.upsert([1], vectors[1:])
@@ -310,7 +371,7 @@ class StoreSuite(RecordSuite):
         first.close()
         assert ids_of(second.search(vectors[1])) == [0]
 
-    def test_a_copy_is_saved_with_its_codes(self, open_store, tmp_path):
+    def test_a_copy_is_saved_with_its_codes(self, open_store: Opener, tmp_path: Path) -> None:
         store, vectors, target = open_store(model="m"), embeddings(5, DIM), f"faiss:{tmp_path / 'copy'}"
         store.upsert(range(5), [*vectors[:4], None], list("abcde"))
         store.save(target)

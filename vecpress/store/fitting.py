@@ -1,0 +1,206 @@
+"""The one policy for fitting: when a codec pays for itself, how fine it must be, and which rows it suits."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from vecpress import codecs
+from vecpress.arrays import Floats, Mask, Metric, sample_rows
+from vecpress.codecs import Codec
+from vecpress.codecs.base import compare
+from vecpress.errors import InputError
+from vecpress.store.coder import Coder
+
+DEFAULT_CODEC, DEFAULT_RECALL = "trellis", 0.95
+# Of the recall that a store may lose, the part for its codes as a sample shows them, and that for the index. The two
+# losses overlap, which leaves room for the codes' own to grow with the store.
+CODEC_SHARE, INDEX_SHARE = 0.6, 0.4
+BITS = (1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8)  # a dimension
+USUAL_BITS = 4  # the least, unless the user gave a recall
+LOSS_A_BIT = 0.57  # the share of the loss that remains with one more bit; it was 0.5 to 0.62 for three models
+FINEST = "float16"  # for rows that lie too close together for 8 bits
+
+MIN_SAMPLE = 256  # fewer rows cannot show how fine a codec must be
+MIN_LOAD = 1000  # a bulk load of fewer says too little about the rows to come
+MIN_WAITING = 2000
+MAX_SAMPLE = 16_384
+MAX_CODECS = 8
+HELD_ROWS, TRIAL_QUERIES, TOP = 2048, 1024, 10
+REFIT_BYTES = 8 * 2**20  # a codec with more state is slow to fit, and keeps the fit of its trial
+
+# Errors are judged against a codec's usual one. Among rows of the kind that it has seen, four in five stay under 2.3
+# times that and one in a thousand passes 12, while single rows of other kinds begin at 2.
+ALIKE_SHARE, ALIKE_ERROR, OUTLIER_ERROR, LONE_ERROR, STRANGER_ERROR = 0.8, 2.3, 12, 4, 1.75
+MIN_GROUP = 8
+
+
+class Fit(NamedTuple):
+    coder: Coder
+    usual_error: float | None  # the median on rows that it was not fitted to; None if nothing could be measured
+    loss: float = 0.0  # of recall@10 among those rows
+
+
+class Trial:
+    """Rows [n, dim] that are kept out of a fit, and each one's true neighbours among the others."""
+
+    def __init__(self, rows: Floats, metric: Metric) -> None:
+        self.rows, self._queries = rows, rows[:TRIAL_QUERIES]
+        self._top = min(TOP, len(rows) - 1)
+        self._exact = compare(self._queries, rows, metric)
+        np.fill_diagonal(self._exact, -np.inf)
+        kth = np.partition(self._exact, -self._top, axis=1)[:, [-self._top]]
+        self._bar = kth - 1e-6 * np.abs(kth)  # equal rows tie
+
+    def run(self, coder: Coder) -> Fit:
+        codes = coder.encode(self.rows)
+        scores = coder.finest.score(self._queries, coder.finest_part(codes))
+        np.fill_diagonal(scores, -np.inf)
+        found = np.argpartition(scores, -self._top, axis=1)[:, -self._top :]
+        recall = float(np.mean(np.take_along_axis(self._exact, found, axis=1) >= self._bar))
+        return Fit(coder, float(np.median(coder.errors(self.rows, codes))), 1 - recall)
+
+
+class Plan:
+    """The codecs that a store is to have, before they are fitted.
+
+    Args:
+        dim: The vectors' dimension.
+        metric: How they are compared.
+        codec: The codec that the user named, or None.
+        refine: The refining codec that the user named, or None.
+        recall: The user's target, or None.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        metric: Metric,
+        codec: Codec | str | None = None,
+        refine: Codec | str | None = None,
+        recall: float | None = None,
+    ) -> None:
+        self.is_named = codec is not None or refine is not None
+        self.codec = codecs.codec(codec or DEFAULT_CODEC, dim, metric)
+        self.refine = codecs.codec(refine, dim, metric) if refine else None
+        self.allowed_loss = CODEC_SHARE * (1 - (recall or DEFAULT_RECALL))
+        self._bits = [bits for bits in BITS if recall is not None or bits >= USUAL_BITS]
+        self._parts = [self.codec, self.refine] if self.refine else [self.codec]
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether there is nothing to fit: the codecs learn nothing, or the user has fitted them."""
+        return self.is_named and not any(map(_wants_fit, self._parts))
+
+    @property
+    def stays_alone(self) -> bool:
+        """Whether the store gets no second codec."""
+        return self.is_fixed or any(part.is_fitted for part in self._parts)
+
+    @property
+    def room(self) -> int:
+        """The bytes to plan for a code before the fit. Few dimensions, or a high recall, usually need more bits."""
+        if self.is_named:
+            return sum(part.code_size for part in self._parts)
+        return self._trellis(8 if self.codec.dim <= 128 or self.allowed_loss < 0.02 else USUAL_BITS + 1).code_size
+
+    @property
+    def paying_rows(self) -> float:
+        """From so many rows on, codes and fitted state take less memory than the floats."""
+        saved = 4 * self.codec.dim - self.room
+        if saved < 2 * self.codec.dim and not self.is_named:
+            return math.inf
+        return sum(part.fitted_nbytes for part in self._parts) / max(saved, 1)
+
+    def fit(self, sample: Floats, others: Floats | None = None) -> Fit | None:
+        """Codecs for rows like `sample` [n, dim]; None if no code keeps their recall.
+
+        `others` [m, dim] are fitted to as well, so that the codec suits more, but it is not judged on them.
+        """
+        if self.is_fixed or len(sample) < MIN_SAMPLE:
+            coder = self._fitted(self.codec, sample)
+            rows = sample_rows(sample, HELD_ROWS)
+            return Fit(coder, float(np.median(coder.errors(rows, coder.encode(rows)))))
+        is_slow = self.codec.fitted_nbytes > REFIT_BYTES
+        trial, rest = self.split(sample, 4 if is_slow else 2)
+        whole = sample if others is None else np.vstack([sample, others])
+        rest = rest if others is None else np.vstack([rest, others])
+        if self.is_named:
+            tried = trial.run(self._fitted(self.codec, rest if len(rest) >= MIN_SAMPLE else whole))
+        elif (tried := self._smallest_enough(trial, rest)).loss > self.allowed_loss:
+            return None
+        if is_slow or not tried.coder.codec.learns:
+            return tried
+        return tried._replace(coder=self._fitted(self.codec if self.is_named else tried.coder.codec, whole, True))
+
+    def split(self, sample: Floats, parts: int = 2) -> tuple[Trial, Floats]:
+        """A trial on at most one of so many random `parts` of `sample` [n, dim], and the other rows."""
+        shuffled = sample[np.random.default_rng(0).permutation(len(sample))[:MAX_SAMPLE]]
+        held, rest = np.split(shuffled, [min(HELD_ROWS, len(sample) // parts)])
+        return Trial(held, self.codec.metric), rest
+
+    def _smallest_enough(self, trial: Trial, rows: Floats) -> Fit:
+        """The usual size is tried first. Its loss tells which is enough, and from there each next one is tried."""
+        usual = trial.run(self._fitted(self._trellis(USUAL_BITS), rows))
+        loss = max(usual.loss, self.allowed_loss / 8)
+        enough = [bits for bits in self._bits if loss * LOSS_A_BIT ** (bits - USUAL_BITS) <= self.allowed_loss]
+        for bits in enough or self._bits[-1:]:
+            tried = usual if bits == USUAL_BITS else trial.run(self._fitted(self._trellis(bits), rows))
+            if tried.loss <= self.allowed_loss:
+                return tried
+        if self.codec.metric != "cosine":  # only unit vectors are sure to stay in its range
+            return tried
+        return trial.run(Coder.of(codecs.codec(FINEST, self.codec.dim, self.codec.metric)))
+
+    def _trellis(self, bits: float) -> Codec:
+        return codecs.codec(f"{DEFAULT_CODEC}:bits={bits}", self.codec.dim, self.codec.metric)
+
+    def _fitted(self, codec: Codec, rows: Floats, again: bool = False) -> Coder:
+        first = codec.fit(rows) if _wants_fit(codec) or (again and codec.can_fit and not self.is_named) else codec
+        refine = self.refine.fit(rows) if self.refine and _wants_fit(self.refine) else self.refine
+        return Coder.of(first, refine)
+
+
+def fit(
+    sample: Floats,
+    codec: Codec | str | None = None,
+    refine: Codec | str | None = None,
+    *,
+    metric: Metric = "cosine",
+    recall: float | None = None,
+) -> Coder:
+    """The codecs that a store fits to a sample.
+
+    Args:
+        sample: Checked vectors, float32 [n, dim].
+        codec: A spec or a codec. One that is fitted already, or learns nothing, is returned as it is. With None, the
+            smallest `trellis` that keeps `recall`, or float32 if none does or the sample is too small to tell.
+        refine: The same for a refining codec, which is left out by default.
+        metric: How the vectors are compared.
+        recall: The share of the true top ten to keep.
+
+    Raises:
+        InputError: The codec refuses the sample.
+    """
+    plan = Plan(sample.shape[1], metric, codec, refine, recall)
+    if not len(sample):
+        raise InputError("the sample is empty")
+    found = plan.fit(sample) if plan.is_named or len(sample) >= MIN_SAMPLE else None
+    return found.coder if found else Coder.for_floats(sample.shape[1], metric)
+
+
+def suited(errors: Floats, usual_error: float) -> Mask:
+    """Which of the rows that arrive together, with these squared `errors` [n], a codec may keep."""
+    if len(errors) < MIN_GROUP:
+        return errors <= LONE_ERROR * usual_error
+    are_alike = np.count_nonzero(errors <= ALIKE_ERROR * usual_error) >= ALIKE_SHARE * len(errors)
+    return errors <= (OUTLIER_ERROR if are_alike else STRANGER_ERROR) * usual_error
+
+
+def index_recall(recall: float | None) -> float:
+    """The share of a full scan's top ten that the index must keep, for that end-to-end target."""
+    return round(1 - INDEX_SHARE * (1 - (recall or DEFAULT_RECALL)), 6)
+
+
+def _wants_fit(codec: Codec) -> bool:
+    return not codec.is_fitted and (codec.can_fit or not codec.is_ready)
