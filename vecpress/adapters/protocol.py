@@ -132,6 +132,10 @@ class Adapter(ABC):
         pairs = (pair for rows in self.scan(None, SCAN_BATCH) for pair in zip(rows.ids, rows.codes, strict=True))
         return [id for id, code in pairs if code and code.startswith(FLOAT_TAG)]
 
+    def is_busy(self) -> bool:
+        """Whether `save` would have to wait for another client, perhaps for long. Fitting is then put off."""
+        return False
+
     def details(self) -> dict[str, Any]:
         """JSON values to add to `Store.info()`; `disk_bytes`, with any saved index, where it is known."""
         return {}

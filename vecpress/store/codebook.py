@@ -36,8 +36,10 @@ class Codebook:
         manifest = self._adapter.load()
         if manifest is None:
             raise StaleManifestError(f"the store {self._adapter.location} has been deleted")
-        if manifest.uid != self.manifest.uid:
+        if manifest.uid != self.manifest.uid and self.manifest.dim:
             raise MismatchError(f"{self._adapter.location} was replaced by another store; open it again")
+        if manifest.uid != self.manifest.uid or self.manifest.dim not in (None, manifest.dim):
+            raise StaleManifestError(f"{self._adapter.location} was rolled back or replaced; repeat the call")
         self.manifest = manifest
         return manifest
 

@@ -116,9 +116,9 @@ class Fitter:
 
     def save_measures(self) -> None:
         """Keep the recent error of a codec that is used alone, for `Store.info`."""
-        errors, self._errors = self._errors, []
-        if not errors:
+        if not self._errors or self._adapter.is_busy():
             return
+        errors, self._errors = self._errors, []
 
         def change(manifest: Manifest) -> Manifest:
             (name, spec), *others = manifest.codecs.items()
@@ -178,7 +178,7 @@ class Fitter:
 
     def _fit(self, arriving: Floats, is_bulk: bool) -> list[Code]:
         """Fit to the waiting rows, which it codes in place, and to those `arriving` [n, dim], whose codes it gives."""
-        if not self._fitting.acquire(blocking=False):
+        if self._adapter.is_busy() or not self._fitting.acquire(blocking=False):
             return [None] * len(arriving)
         try:
             known = self._codebook.manifest.codecs
@@ -234,7 +234,7 @@ class Fitter:
             rows = stored.take([at for at, code in enumerate(stored.codes) if self._is_waiting(code)])
             vectors = as_floats([code for code in rows.codes if code], self._codebook.dim)
             route = self._codebook.route
-            rows = Rows(rows.contents, self._codebook.encode_suited(vectors), route and route.of_rows(vectors))
+            rows = Rows(rows.contents, self._codebook.encode_suited(vectors), route.of_rows(vectors) if route else None)
             left.update(id for id, code in zip(rows.ids, rows.codes, strict=True) if code is None)
             return Edit(rows.take([at for at, code in enumerate(rows.codes) if code]))
 

@@ -6,10 +6,10 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from vecpress.adapters.rows import FLOAT_TAG, Rows, tagged
 from vecpress.arrays import MAX_K, Floats, sample_rows
 from vecpress.codecs import Codec
 from vecpress.errors import StorageError, VecpressError
-from vecpress.records import Filter, Hit, Id, matches
+from vecpress.records import Content, Filter, Hit, Id, matches
 from vecpress.records.filters import named_ids
 from vecpress.store.codebook import Codebook
 from vecpress.store.finder import Finder, Match, Request, copied
@@ -44,6 +44,7 @@ class MemoryFinder(Finder):
         self._feed, self._recall, self._may_save = feed, recall, may_save
         self._replica: Replica | None = None
         self._locks: dict[int, threading.RLock] = {}
+        self._is_behind = False  # whether this handle has written since the replica last caught up
         self._process = os.getpid()
         _open.add(self)
 
@@ -136,8 +137,8 @@ class MemoryFinder(Finder):
 
     @property
     def _follows_writes(self) -> bool:
-        """A client that only writes needs no replica, unless it must keep the saved one up to date."""
-        return self._replica is not None or self._feed.cache is not None
+        """Whether each write goes into the replica at once: to keep it fit to be saved, or before the feed forgets."""
+        return self._feed.cache is not None or (self._replica is not None and not self._feed.durable)
 
     def _has_columns(self, where: Filter | None) -> bool:
         return self._feed.sees_edits and named_ids(where) is None
@@ -145,7 +146,7 @@ class MemoryFinder(Finder):
     def _quiet_hits(self, queries: Floats, request: Request) -> list[list[Hit]] | None:
         """The answers, if the replica turns out to be up to date and the filter is one that it has seen."""
         replica, (k, where, exact, _), selection = self._replica, request, None
-        if replica is None or (version := replica.version) & 1:
+        if replica is None or self._is_behind or (version := replica.version) & 1:
             return None
         cursor = replica.cursor
         if where is not None:
@@ -159,12 +160,12 @@ class MemoryFinder(Finder):
         contents = replica.keys.fetch(wanted, cursor)
         if contents is None or None in contents or replica.version != version:
             return None
+        found = cast(Sequence[Content], contents)
         if len(keys) == 1:
-            return [
-                [Hit(id, score, text, fields) for (id, text, fields), score in zip(contents, scores[0], strict=False)]
-            ]  # type: ignore[misc]
-        unused = dict(zip(wanted, contents, strict=True))
-        by_key, results = dict(unused), []
+            return [[Hit(id, score, text, fields) for (id, text, fields), score in zip(found, scores[0], strict=False)]]
+        by_key = dict(zip(wanted, found, strict=True))
+        unused = dict(by_key)
+        results: list[list[Hit]] = []
         for own_keys, own_scores in zip(keys, scores, strict=True):
             results.append(hits := [])
             for key, score in zip(own_keys, own_scores, strict=True):
@@ -177,7 +178,7 @@ class MemoryFinder(Finder):
         """Winners are read with their codes, checked and scored again, so no write elsewhere can make a hit wrong."""
         where, count = request.where, count if self.codebook.manifest.refine else request.k
         with self._current() as replica:
-            selection, asked = where and (replica.kept_selection(where) or replica.select(where)), count
+            selection, asked = (replica.kept_selection(where) or replica.select(where)) if where else None, count
             while True:
                 keys = replica.search(queries, asked, selection, request.exact)[1].tolist()
                 wanted = list(set(chain.from_iterable(keys)) - {-1})
@@ -206,10 +207,12 @@ class MemoryFinder(Finder):
 
     def _caught_up(self) -> Replica:
         arguments = self.adapter, self._feed, self.codebook, self._recall
-        replica = self._replica
+        replica, self._is_behind = self._replica, False
         changes = None if replica is None else self._feed.since(replica.cursor)
         if changes is None:
             self._replica = None
+            if replica is not None:
+                self.codebook.reload()  # the store may have been restored
             replica = Replica.load(*arguments)
             changes = None if replica is None else self._feed.since(replica.cursor)
         if replica is None or changes is None or replica.keys.is_wasteful:
@@ -231,20 +234,24 @@ class MemoryFinder(Finder):
             raise
 
     def _change(self, write: Callable[[], T]) -> T:
-        """Catching up first leaves the feed only this write to keep, which is applied once it has committed."""
-        self._may_save = True
+        """The replica takes a write from the feed, once it has committed, like any other client's."""
+        self._may_save = self._is_behind = True
         if not self._follows_writes:
             return write()
-        with self.adapter.transaction(write=True):
-            with self._lock:
-                self._caught_up()
+        # A feed that forgets is caught up with first, which leaves it only this write to keep.
+        with nullcontext() if self._feed.durable else self.adapter.transaction(write=True):
+            if self._replica is None or not self._feed.durable:
+                self._catch_up()
             result = write()
         with suppress(StorageError):  # the write stands, and the next call will catch up or say why it cannot
-            with self._current():
-                pass
+            self._catch_up()
             if self._feed.durable and self.codebook.manifest.migration is None:  # which saves once, at its end
                 self._save(WRITING_SHARE)
         return result
+
+    def _catch_up(self) -> None:
+        with self.adapter.transaction(write=False), self._lock:
+            self._caught_up()
 
     def _save(self, share: float) -> None:
         """Save the index if more than that share of it has changed. The database has everything, so this may fail."""

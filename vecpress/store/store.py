@@ -211,7 +211,8 @@ class Store:
         present, has_vector = self._checked_vectors(vectors, len(listed))
         if not listed or (present is None and self._existing() is None):
             return 0
-        positions, written = {id: position for position, id in enumerate(listed)}, set()
+        positions = {id: position for position, id in enumerate(listed)}
+        written: set[Id] = set()
 
         def edit_all() -> None:
             codes, routes = self._encode(present, has_vector)
@@ -238,7 +239,7 @@ class Store:
     @overload
     def search(
         self,
-        queries: Sequence[float] | np.ndarray[tuple[int], Any],
+        queries: Sequence[float],
         k: int = ...,
         where: Condition = ...,
         *,
@@ -250,7 +251,7 @@ class Store:
     @overload
     def search(
         self,
-        queries: Sequence[Sequence[float]] | Sequence[NDArray[Any]] | np.ndarray[tuple[int, int], Any],
+        queries: Sequence[Sequence[float]] | Sequence[NDArray[Any]],
         k: int = ...,
         where: Condition = ...,
         *,
@@ -258,6 +259,18 @@ class Store:
         exact: bool = ...,
         candidates: int | None = ...,
     ) -> list[list[Hit]]: ...
+
+    @overload
+    def search(
+        self,
+        queries: NDArray[Any],
+        k: int = ...,
+        where: Condition = ...,
+        *,
+        vectors: bool = ...,
+        exact: bool = ...,
+        candidates: int | None = ...,
+    ) -> list[Any]: ...
 
     def search(
         self,
@@ -293,15 +306,8 @@ class Store:
             self._settings.candidates if candidates is None else checked_int("candidates", candidates, 1, MAX_K)
         )
         request = Request(checked_k(k), None if where is None else parse_filter(where), exact, candidates)
-        given, parts = packed_floats(queries), self._with_dimension()
-        if parts is None:
-            results: list[list[Hit]] = [[] for _ in as_vectors(given, None, self.metric, name="queries")]
-        else:
-            manifest = parts.codebook.manifest
-            rows = as_vectors(given, manifest.dim, manifest.metric, name="queries")
-            results = self._retried(
-                _hits_with_vectors if vectors else type(parts.finder).hits, parts.finder, rows, request
-            )
+        given = packed_floats(queries)
+        results = self._retried(self._search, given, request, vectors)
         return results[0] if len(results) == 1 and np.ndim(given) == 1 else results
 
     def get(self, ids: Ids, *, vectors: bool = True) -> list[Record]:
@@ -375,7 +381,7 @@ class Store:
     def count(self, where: Condition = None) -> int:
         """How many records pass the filter `where`, those without a vector included."""
         tree = parse_filter(where)
-        return parts.finder.count(tree) if (parts := self._existing()) else 0
+        return self._retried(lambda: parts.finder.count(tree) if (parts := self._existing()) else 0)
 
     def delete(self, ids: Ids | None = None, *, where: Condition = None) -> int:
         """Delete by id, by filter, or the records that meet both.
@@ -408,7 +414,6 @@ class Store:
 
     def write_stored(self, rows: Rows, source: "Store") -> None:
         """Add records as `source.stored` gave them, with their codes unchanged. This store adopts their codecs."""
-        codebook = None
         if source.dim is not None:
             self._begin(source.dim, None)
             codebook = self._writable().codebook
@@ -418,8 +423,8 @@ class Store:
                 if coder.tag != FLOAT_TAG and coder.tag.hex() not in codebook.manifest.codecs:
                     spec = source.codebook.manifest.codecs.get(coder.tag.hex())
                     codebook.add(coder, spec.usual_error if spec else None)
-        write = self._writable().finder.write
-        self._retried(lambda: write(Rows(rows.contents, rows.codes, codebook and codebook.routes_of(rows.codes))))
+        codebook, finder, _ = self._writable()
+        self._retried(lambda: finder.write(Rows(rows.contents, rows.codes, codebook.routes_of(rows.codes))))
 
     def prepare(self, vectors: ArrayLike) -> tuple[list[bytes], Floats | None]:
         """The stored codes of `vectors` [n, dim], and their routes [n, width] if the store has any.
@@ -664,6 +669,13 @@ class Store:
                 self._parts.codebook.update(lambda now: replace(now, model=now.model or self._settings.model))
             self._check(self._parts)
 
+    def _search(self, queries: Any, request: Request, vectors: bool) -> list[list[Hit]]:
+        if (parts := self._with_dimension()) is None:
+            return [[] for _ in as_vectors(queries, None, self.metric, name="queries")]
+        manifest = parts.codebook.manifest
+        rows = as_vectors(queries, manifest.dim, manifest.metric, name="queries")
+        return _hits_with_vectors(parts.finder, rows, request) if vectors else parts.finder.hits(rows, request)
+
     def _upsert(
         self,
         ids: Any,
@@ -694,7 +706,7 @@ class Store:
         """The codes and routes [n, width] of n records, whose vectors, where they have one, are `present`."""
         if present is None or not len(present):
             route = self._writable().codebook.route
-            return [None] * len(has_vector), route and np.zeros((len(has_vector), route.width), np.float32)
+            return [None] * len(has_vector), np.zeros((len(has_vector), route.width), np.float32) if route else None
         if self._with_dimension() is None and not self._read_only:
             is_sample = len(present) >= (fitting.MIN_LOAD if is_bulk else fitting.MIN_WAITING)
             self._begin(present.shape[1], present if is_sample else None)
@@ -704,7 +716,7 @@ class Store:
         if len(coded) < len(has_vector):
             each = iter(coded)
             codes = [next(each) if has else None for has in has_vector.tolist()]
-        return codes, route and spread(route.of_rows(present), has_vector)
+        return codes, spread(route.of_rows(present), has_vector) if route else None
 
     def _delete_passing(self, tree: Filter) -> int:
         """Each record is checked again at the moment of its deletion."""
@@ -747,7 +759,9 @@ class Store:
             return call(*arguments)
 
     def _start_over(self) -> None:
-        if self._parts and (self.adapter.load() is None or self._parts.codebook.reload().dim is None):
+        try:
+            self.reload()
+        except StaleManifestError:
             self._parts = None
             if self._may_create:
                 self._begin(self._settings.dim, None)

@@ -15,7 +15,7 @@ class FittingSuite:
             ids = range(start, start + 550)
             store.upsert(ids, vectors[ids], [f"text {id}" for id in ids], [{"n": id} for id in ids])
             if not start:
-                assert np.array_equal(store.get([7])[0].vector, vectors[7])  # type: ignore[arg-type]
+                assert np.array_equal(store.get([7])[0].vector, vectors[7])
                 assert (store.info()["waiting"], store.info()["codecs"]) == (550, [])
         info, found = store.info(), recall(store.search(queries), exact_scores(queries, vectors))
         assert (len(info["codecs"]), info["fitted"], info["count"]) == (1, True, len(vectors))

@@ -10,9 +10,8 @@ import pytest
 from vecpress import codecs
 from vecpress.arrays import Metric
 from vecpress.records import Hit, Id, Metadata, Record, matches, parse_filter
-from vecpress.store import Store
 
-Opener = Callable[..., Store]  # `vecpress.open` on the place under test
+Opener = Callable[..., Any]  # `vecpress.open` on the place under test. The tests also give its store bad input
 
 CODECS = ["binary", "ternary", "int4", "int8", "clark", "trellis", "float16", "float32"]
 METRICS = ["cosine", "dot", "l2"]
@@ -66,7 +65,7 @@ def random_filter(random: Random, depth: int = 0) -> Any:
     if depth < 2 and random.random() < 0.4:
         parts = [random_filter(random, depth + 1) for _ in range(random.randint(1, 3))]
         return random.choice([{"$and": parts}, {"$or": parts}, {"$not": parts[0]}])
-    test = random.choice(
+    test: Any = random.choice(
         [
             {random.choice(["$eq", "$ne", "$contains"]): random.choice(VALUES)},
             {random.choice(["$in", "$nin"]): random.sample(VALUES, random.randint(0, 5))},
@@ -92,7 +91,7 @@ class Model:
 
     def passing(self, where: Any) -> list[Id]:
         tree = parse_filter(where)
-        return [id for id, (_, *rest) in self.records.items() if tree is None or matches(tree, (id, *rest))]
+        return [id for id, held in self.records.items() if tree is None or matches(tree, (id, *held[1:]))]
 
     def delete(self, ids: Iterable[Id]) -> int:
         return sum(self.records.pop(id, None) is not None for id in ids)
@@ -115,7 +114,7 @@ class Model:
         ids = [id for id in self.passing(where) if self.records[id][0] is not None]
         codes = np.array([self.records[id][0] for id in ids], np.uint8).reshape(len(ids), self.codec.code_size)
         scores = dict(zip(ids, self.codec.score(query, codes)[0].tolist(), strict=True))
-        close = {"rel": 1e-4, "abs": 1e-4}
+        close: dict[str, Any] = {"rel": 1e-4, "abs": 1e-4}
         assert [hit.score for hit in hits] == pytest.approx(sorted(scores.values(), reverse=True)[:k], **close)
         assert len({hit.id for hit in hits}) == len(hits)
         for hit in hits:

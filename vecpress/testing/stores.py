@@ -154,7 +154,7 @@ class RecordSuite(VectorSuite, FittingSuite):
         ]:
             with pytest.raises(InputError, match=cause):
                 store.upsert(*arguments)
-        for where in None, {}, {"$and": []}:
+        for where in None, dict[str, Any](), {"$and": list[Any]()}:
             with pytest.raises(InputError, match="clear"):
                 store.delete(where=where)
         assert [(record.id, record.document) for record in store] == [(0, "kept")]

@@ -83,7 +83,7 @@ class VectorSuite:
         stretched = vectors * np.random.default_rng(1).uniform(1, 6, (300, 1))
         store = open_store(codec=(codec := fitted(spec, stretched)), sample=stretched)
         store.upsert(range(20), stretched[:20])
-        unit = unit_rows(vectors)
+        unit = unit_rows(vectors.astype(np.float32))
         expected = codec.score(unit[:20], codec.encode(unit[:20]))
         for sign in 1, -1:
             results = store.search(sign * 5 * vectors[:20], k=20)

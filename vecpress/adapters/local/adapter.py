@@ -28,11 +28,10 @@ NO_STORE = Head(0, 0, 0, 0)
 class LocalAdapter(Adapter, NumberedFeed):
     """The database's lock guards the connection and all that is derived from it."""
 
-    durable = True
-
     def __init__(self, folder: Path | None = None) -> None:
         self.location = IN_MEMORY if folder is None else f"faiss:{folder}"
         self.feed, self._folder = self, folder and folder.absolute()
+        self.durable = folder is not None
         self._database = Database(self._folder, self.location)
         self._head: Head | None = None  # None if it must be read again
         self._old: OldStore | None = None
