@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from vecpress.codecs import load_codec as load_codec
     from vecpress.migration import migrate as migrate
     from vecpress.migration import verify as verify
+    from vecpress.operations import check as check
+    from vecpress.operations import collections as collections
+    from vecpress.operations import drop as drop
     from vecpress.records import Hit as Hit
     from vecpress.records import Record as Record
     from vecpress.adapters.chroma.store import ChromaStore as ChromaStore
@@ -37,6 +40,9 @@ _HOMES = {
     "advise": "vecpress.advisor",
     "migrate": "vecpress.migration",
     "verify": "vecpress.migration",
+    "check": "vecpress.operations",
+    "collections": "vecpress.operations",
+    "drop": "vecpress.operations",
     "Hit": "vecpress.records",
     "Record": "vecpress.records",
     "set_threads": "vecpress.threads",

@@ -12,9 +12,9 @@ import numpy as np
 import vecpress
 from tests.migration.samples import read, unit_vectors
 from vecpress.errors import VecpressError
-from vecpress.migration import survey
+from vecpress.migration import reading
 
-survey.BATCH_ROWS = 250
+reading.BATCH_ROWS = 250
 
 
 def warm_up():

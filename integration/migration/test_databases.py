@@ -8,6 +8,7 @@ import chromadb
 import numpy as np
 import pytest
 from qdrant_client import QdrantClient, models
+from vecpress.adapters.common.plain import DatabaseSource
 
 import vecpress
 from integration.databases.servers import ChromaServer
@@ -22,9 +23,8 @@ from tests.migration.samples import (
     unit_vectors,
     write_jsonl,
 )
-from vecpress.adapters.common.plain import DatabaseSource
 from vecpress.errors import InputError, MismatchError, StorageError
-from vecpress.migration import stash, survey
+from vecpress.migration import reading, stash
 
 SETTINGS = chromadb.Settings(anonymized_telemetry=False)
 
@@ -64,7 +64,7 @@ def test_in_and_out_again_loses_nothing(place, tmp_path):
 def test_a_database_is_read_twice_if_the_disk_can_keep_its_records(place, tmp_path, monkeypatch, free, reads):
     rows, passes, batches = make_rows(300), [], DatabaseSource.batches
     vecpress.migrate(write_jsonl(tmp_path / "rows.jsonl", rows), place("plain"), "none")
-    monkeypatch.setattr(survey, "BATCH_ROWS", 100)
+    monkeypatch.setattr(reading, "BATCH_ROWS", 100)
     monkeypatch.setattr(stash, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=free)))
     monkeypatch.setattr(DatabaseSource, "batches", lambda *arguments: passes.append(1) or batches(*arguments))
     assert vecpress.migrate(place("plain"), f"faiss:{tmp_path}/store").ok
@@ -149,7 +149,7 @@ def test_what_a_graph_loses_is_predicted_and_not_blamed_on_the_codec(tmp_path):
 
 
 def test_a_chroma_server_that_stops_mid_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "BATCH_ROWS", 100)
+    monkeypatch.setattr(reading, "BATCH_ROWS", 100)
     source = write_jsonl(tmp_path / "rows.jsonl", make_rows(400))
     with ChromaServer(tmp_path / "server") as server:
         target = f"chroma:{server.url}#docs"

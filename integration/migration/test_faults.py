@@ -19,7 +19,7 @@ import pytest
 import vecpress
 from tests.migration.samples import make_rows, unit_vectors, write_jsonl
 from vecpress.errors import StorageError
-from vecpress.migration import survey
+from vecpress.migration import scan
 
 KILLS = int(os.environ.get("VECPRESS_TEST_KILLS", "3"))
 ROWS = 1100  # Chroma first saves its graph at 1,000
@@ -109,7 +109,7 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes(tmp_path, kind):
 
 def test_memory_grows_by_little_more_than_a_hash_a_row(tmp_path, monkeypatch):
     """Parquet, as a target, holds nothing in memory. benchmarks/migration.py measures whole processes."""
-    monkeypatch.setattr(survey, "SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(scan, "SAMPLE_ROWS", 1000)
     import_module("vecpress.sources.files.parquet")
     peaks = {}
     for rows in (100, 12_000, 48_000):

@@ -8,9 +8,9 @@ import vecpress
 from tests.migration.samples import WORDNET, make_rows, unit_vectors, write_jsonl
 from vecpress.advisor import Option
 from vecpress.advisor.advice import Goal
-from vecpress.evaluation.trials import fitted
 from vecpress.migration import open_source, probes
-from vecpress.migration.survey import Survey
+from vecpress.migration.scan import Scan
+from vecpress.store.fitting import fit
 
 
 @pytest.fixture(scope="module")
@@ -30,20 +30,20 @@ def test_predictions_are_what_the_migration_measures(advice, tmp_path, codec):
     (option,) = (option for option in advice.options if option.codec == codec)
     report = vecpress.migrate(WORDNET, f"faiss:{tmp_path}", codec, min_recall=0)
     assert option.recall == pytest.approx(report.recall, abs=0.02)
-    assert option.disk_bytes == pytest.approx(report.bytes_after, rel=0.15)
-    assert option.ram_bytes == pytest.approx(report.ram_bytes, rel=0.15)
+    assert option.disk_bytes == pytest.approx(report.bytes_after, rel=0.1)
+    assert option.ram_bytes == pytest.approx(report.ram_bytes, rel=0.1)
 
 
 @pytest.mark.parametrize("spec", ["binary", "int4"])
 def test_a_small_pool_predicts_the_recall_of_the_whole(monkeypatch, tmp_path, spec):
     np.save(tmp_path / "v.npy", unit_vectors(30_000, 48))
     with open_source(tmp_path / "v.npy") as source:
-        queries = probes.Probes(survey := Survey(source))
+        queries = probes.Probes(scan := Scan(source))
         pooled = queries.neighbourhoods()
         monkeypatch.setattr(probes, "POOL_ROWS", 30_000)
         whole = queries.neighbourhoods()
     assert len(pooled.pool) < 12_000 < len(whole.pool)
-    codec = fitted(spec, survey.sample, "cosine")
+    codec = fit(scan.sample, spec).codec
     assert pooled.recall(pooled.ranking(codec)) == pytest.approx(whole.recall(whole.ranking(codec)), abs=0.02)
 
 
@@ -61,12 +61,26 @@ def test_it_says_if_ids_are_row_numbers_and_if_the_source_is_smaller(tmp_path):
     assert "--id-column" in vecpress.advise(source).notes[-1]
     report = vecpress.migrate(source, tmp_path / "v.faiss", id_column="key", min_recall=0)
     assert report.notes == []
-    assert "already smaller" in vecpress.advise(report.target).notes[-1]
+    assert "not worth it" in vecpress.advise(report.target).verdict
 
 
 def option(name, recall, disk, ram=1, own=False):
     sizes = {"code_size": 1, "ram_bytes": ram, "disk_bytes": disk}
     return Option(name=name, codec=None if own else name, recall=recall, query_ms=1, setting="X" * own, **sizes)
+
+
+def test_of_two_nearly_equal_sizes_the_more_accurate_is_chosen():
+    rough, fine = (replace(option(*it), library_bytes=10**8) for it in (("a", 0.965, 1000), ("b", 0.979, 1010)))
+    assert Goal(0.95, None).best([rough, fine]) is fine
+    assert Goal(0.95, None).best([rough, replace(fine, disk_bytes=1100)]) is rough
+    assert Goal(0.95, None).best([rough, replace(fine, ram_bytes=10**7)]) is rough
+
+
+def test_it_compares_before_and_after_and_prints_the_line_to_change(advice):
+    assert (advice.present.disk_bytes, advice.worth_it) == (WORDNET.stat().st_size, True)
+    assert advice.usage == f"store = vecpress.open({advice.target!r})"
+    assert [row[0] for row in advice.comparison] == ["now", advice.target]
+    assert ">0 B<" in advice.to_html()
 
 
 def test_goals():

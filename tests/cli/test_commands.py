@@ -1,6 +1,8 @@
+import io
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -90,6 +92,7 @@ def test_a_check_that_falls_short_exits_1_and_says_why(run):
         ("migrate rows.jsonl faiss:rows.jsonl/store", "rows.jsonl"),
         ("verify rows.jsonl faiss:store", "store does not exist"),
         ("info faiss:store", "store does not exist"),
+        ("migrate rows.jsonl faiss:store --interval 1", "--follow"),
         ("info .", "holds no"),
         ("search rows.jsonl", "--like"),
         ("search rows.jsonl '[1, 2]'", "dimension 2"),
@@ -117,6 +120,52 @@ def test_the_advised_command_runs(run, tmp_path):
     assert "<svg" in (tmp_path / "page.html").read_text(encoding="utf-8")
     assert run(advised.out.splitlines()[-1].removeprefix("  vecpress")).code == 0
     assert run("advise 'my $rows.jsonl' --budget 1kB --json").code == 1
+
+
+def test_info_shows_codecs_waiting_rows_memory_and_recall(run):
+    run("migrate rows.jsonl faiss:store --codec int8")
+    with vecpress.open("faiss:store") as store:
+        store.upsert(range(20), np.eye(16)[np.arange(20) % 16])
+    lines = [" ".join(line.split()) for line in run("info faiss:store").out.splitlines()]
+    assert {"int8 20 300", "waiting, as floats 64 20", "index memory"} <= set(lines)
+    assert all(any(line.startswith(start) for line in lines) for start in ("ram ", "estimated recall 0.9"))
+
+
+def test_list_check_and_drop(run, monkeypatch, tmp_path):
+    run("migrate rows.jsonl faiss:all/docs")
+    assert run("list faiss:all").out.splitlines()[1].split() == ["docs", "store", "300", "16"]
+    assert run("check faiss:all/docs --json").json()["count"] == 300
+    assert run("list faiss:all/docs").code == 2
+    monkeypatch.setattr("sys.stdin", stdin := io.StringIO("n\ny\n"))
+    stdin.isatty = lambda: True
+    assert (run("drop faiss:all/docs").code, (tmp_path / "all" / "docs").exists()) == (1, True)
+    assert (run("drop faiss:all/docs").code, (tmp_path / "all" / "docs").exists()) == (0, False)
+
+
+def test_follow_repeats_until_it_is_stopped_or_the_target_is_written_to(run, monkeypatch, tmp_path):
+    def delete_in_the_target():
+        with vecpress.open("faiss:store") as store:
+            store.delete(["doc-1"])
+
+    pauses = iter(
+        [
+            lambda: write_jsonl(tmp_path / "rows.jsonl", make_rows(310)),
+            lambda: None,
+            lambda: signal.raise_signal(signal.SIGTERM),
+            delete_in_the_target,
+        ]
+    )
+    monkeypatch.setattr("vecpress.cli.migrating.time", SimpleNamespace(sleep=lambda _: next(pauses)()))
+    followed = run("migrate rows.jsonl faiss:store --follow --json")
+    passes = [json.loads(line) for line in followed.out.splitlines()]
+    assert (followed.code, [(it["count"], it["behind"]) for it in passes]) == (0, [(300, 0), (310, 10), (310, 0)])
+    refused = run("migrate rows.jsonl faiss:store --follow")
+    assert (refused.code, "is up to date" in refused.out, "writes of its own" in refused.err) == (2, True, True)
+
+
+def test_verbose_logs_to_standard_error(run):
+    assert "info: Checked the 300 records" in run("-v migrate rows.jsonl faiss:loud").err
+    assert run("migrate rows.jsonl faiss:quiet").err == ""
 
 
 def test_eval_gives_recall_for_vectors(run):

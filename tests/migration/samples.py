@@ -49,3 +49,11 @@ def by_id(contents):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def stored_codes(store):
+    return {id: code for rows in store.stored() for id, code in zip(rows.ids, rows.codes, strict=True)}
+
+
+class Stop(Exception):
+    """Ends a run at a chosen moment."""

@@ -4,7 +4,7 @@ import pytest
 import vecpress
 from tests.migration.samples import make_rows, unit_vectors, write_jsonl
 from vecpress.errors import MismatchError
-from vecpress.migration import survey
+from vecpress.migration import reading
 
 ROWS = make_rows(400, dim=64)
 CHANGES = {
@@ -16,7 +16,7 @@ CHANGES = {
 
 @pytest.fixture
 def source(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "BATCH_ROWS", 100)
+    monkeypatch.setattr(reading, "BATCH_ROWS", 100)
     monkeypatch.chdir(tmp_path)
     return write_jsonl(tmp_path / "rows.jsonl", ROWS)
 

@@ -64,19 +64,21 @@ class OwnOption(NamedTuple):
     setting: str  # how to switch it on
 
 
-class Extras(ABC):
+class Extras:
     """Carries what a source holds beside one vector a record, such as sparse vectors, into a target."""
 
-    names: Sequence[str]  # those of `Source.extras` that it carries
+    names: Sequence[str] = ()  # those of `Source.extras` that it carries
     options: Mapping[str, Any] = {}  # for `Backend.connect`, when the target is opened
 
-    @abstractmethod
     def copy(self, target: "Adapter", ids: "list[Id]") -> None:
         """Give these records, which were just written, what the source has for them now. Some may be gone there."""
 
-    @abstractmethod
     def differing(self, target: "Adapter", ids: "list[Id]") -> "list[Id]":
         """Those of `ids` whose extras differ between the source and the target."""
+        return []
+
+
+NO_EXTRAS = Extras()
 
 
 class Backend(ABC):
@@ -84,12 +86,14 @@ class Backend(ABC):
 
     has_collections = True  # whether a location ends in #name
     carried_key: str | None = None  # its own key in `Manifest.carried`
+    plain_needs_vectors = False  # whether an ordinary collection cannot hold a record without a vector
     # The rest is for `advise`.
     has_folders = True  # whether it also runs inside the process, on a folder, where trials can be made
     process_bytes = 0  # the resident memory that its library adds to a process, with a tiny collection open
     trial_options: Mapping[str, Any] = {}  # for `connect`: makes it build its graph for a few thousand rows too
     # The application's line that changes, with {location}, {place} (the folder or URL) and {name} as Python literals.
     usage = "store = vecpress.open({location})"
+    local_usage: str | None = None  # the same, once its collections are in a folder of local stores
 
     @abstractmethod
     def connect(self, location: Location, *, read_only: bool = False, **options: Any) -> "Adapter":

@@ -7,26 +7,46 @@ from vecpress.arrays import Metric
 from vecpress.units import format_bytes
 
 COLUMNS = ("choice", "bytes a vector", "recall@10", "RAM", "disk", "ms a query")
-STORE_NAMES = {"faiss": "FAISS", "qdrant": "Qdrant", "chroma": "Chroma"}
+COMPARISON_COLUMNS = ("", "all on disk", "whole process")
+NEARLY_THE_SAME = 1.03  # sizes within this factor leave the choice to the recall
+WORTHWHILE = 0.2  # the least saving, on disk or in memory, that is worth a migration
 
 
 @dataclass(frozen=True, kw_only=True)
 class Option:
-    """One way to store the source. The sizes are those of the whole store, with its ids, text and metadata."""
+    """One way to store the source. The sizes are those of the whole store, with its ids, text and metadata.
+
+    Attributes:
+        name: For people.
+        codec: The spec for `migrate`; None for a quantizer of the database's own.
+        code_size: The bytes of a vector; None for such a quantizer, or for collections of several dimensions.
+        recall: The predicted recall@10; of several collections, the lowest.
+        ram_bytes: What a search needs in memory.
+        disk_bytes: What it takes on disk.
+        library_bytes: What Python and the libraries add to `ram_bytes` in a process.
+        query_ms: The time of a query, measured on a sample.
+        setting: How to switch on a quantizer of the database's own.
+    """
 
     name: str
-    codec: str | None  # for `migrate`; None for a quantizer of the database's own
+    codec: str | None
     code_size: int | None
     recall: float
     ram_bytes: int
     disk_bytes: int
-    query_ms: float  # measured on a sample
-    setting: str | None = None  # how to switch on a quantizer of the database's own
+    library_bytes: int = 0
+    query_ms: float
+    setting: str | None = None
 
     @property
     def size(self) -> int:
         """What a budget has to cover."""
         return max(self.disk_bytes, self.ram_bytes)
+
+    @property
+    def process_bytes(self) -> int:
+        """The memory of a whole process that searches it."""
+        return self.ram_bytes + self.library_bytes
 
     @property
     def cells(self) -> tuple[str, ...]:
@@ -48,32 +68,76 @@ class Goal:
         if self.recall is None:
             return min(fitting, key=lambda option: (-round(option.recall, 3), option.size), default=None)
         reaching = [option for option in fitting if option.recall >= self.recall]
-        return min(reaching, key=lambda option: (option.size, -option.recall), default=None)
+        if (smallest := min(reaching, key=lambda option: option.size, default=None)) is None:
+            return None
+        as_small = (it for it in reaching if it.size <= NEARLY_THE_SAME * smallest.size)
+        close = (it for it in as_small if it.process_bytes <= NEARLY_THE_SAME * smallest.process_bytes)
+        return min(close, key=lambda option: (-round(option.recall, 3), option.size))
 
     def __str__(self) -> str:
         recall = [] if self.recall is None else [f"reaches recall@10 of {self.recall:g}"]
         return " and ".join(recall + ([] if self.budget is None else [f"fits in {format_bytes(self.budget)}"]))
 
 
+@dataclass(frozen=True)
+class Sizes:
+    """What the source takes now: all of it on disk, and a whole process that searches it. None where unknown."""
+
+    disk_bytes: int | None
+    process_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """The best other home for the data: its location, the choice there, its command and the application's new line."""
+
+    target: str
+    option: Option
+    command: str
+    usage: str
+
+
 @dataclass(kw_only=True)
 class Advice:
-    """`choice` is the best of vecpress's codecs for the goal, and `command` migrates to it."""
+    """What `advise` found.
+
+    Attributes:
+        source: What `command` migrates. For a collection in a folder, that is the whole folder.
+        target: Where to.
+        store: The target's scheme.
+        count: The records, in all collections.
+        dim: The dimension of the largest collection.
+        metric: Its metric.
+        queries: How many queries measured its recall.
+        goal: The recall and the budget that were asked for.
+        options: All that were tried, from small to large.
+        choice: The best of vecpress's codecs for the goal, if one meets it.
+        present: What the source takes now.
+        command: The command that migrates to `choice`.
+        usage: The line that changes in the application.
+        alternative: Another kind of store in which the data would be smaller still, if there is one.
+        notes: What else the user should know.
+    """
 
     source: str
     target: str
-    store: str  # faiss, qdrant or chroma
+    store: str
     count: int
     dim: int
     metric: Metric
     queries: int
     goal: Goal
-    options: list[Option]  # from small to large
+    options: list[Option]
     choice: Option | None
+    present: Sizes
     command: str | None = None
+    usage: str | None = None
+    alternative: Alternative | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
     def codec(self) -> str | None:
+        """The spec of `choice`, for `migrate`."""
         return self.choice.codec if self.choice else None
 
     @property
@@ -84,21 +148,60 @@ class Advice:
 
     @property
     def ok(self) -> bool:
+        """Whether any option meets the goal."""
         return self.goal.best(self.options) is not None
 
     @property
     def summary(self) -> str:
+        """What was tried, in a sentence."""
         return (
             f"{self.source}: {self.count:,} records, {self.dim:,} dimensions, {self.metric}. "
-            f"Predicted for {STORE_NAMES[self.store]}, from {self.queries:,} queries:"
+            f"Predicted for {self.target}, from {self.queries:,} queries:"
         )
 
     @property
+    def worth_it(self) -> bool:
+        """Whether `choice` saves a fifth of the disk, or of the whole process's memory."""
+        if self.choice is None:
+            return False
+        pairs = (
+            (self.present.disk_bytes, self.choice.disk_bytes),
+            (self.present.process_bytes, self.choice.process_bytes),
+        )
+        return any(before and after <= (1 - WORTHWHILE) * before for before, after in pairs)
+
+    @property
+    def comparison(self) -> list[tuple[str, str, str]]:
+        """Before and after, for a table with `COMPARISON_COLUMNS`."""
+        now = self.present
+        homes = [(self.target, self.choice), *([(it.target, it.option)] if (it := self.alternative) else [])]
+        return [("now", format_bytes(now.disk_bytes), format_bytes(now.process_bytes))] + [
+            (place, _against(option.disk_bytes, now.disk_bytes), _against(option.process_bytes, now.process_bytes))
+            for place, option in homes
+            if option
+        ]
+
+    @property
+    def steps(self) -> list[tuple[str, str]]:
+        """Sentences, each with the lines of code that follow it. The last is the verdict, with its command."""
+        steps = []
+        if other := self.alternative:
+            sentence = f"It would be smaller still in {other.target}, with {_figures(other.option)}:"
+            steps.append((sentence, f"{other.command}\n{other.usage}"))
+        if self.usage:
+            steps.append((f"For {self.target}, the application changes to:", self.usage))
+        return [*steps, (self.verdict, self.command or "")]
+
+    @property
     def verdict(self) -> str:
+        """The choice, and whether it is worth a migration, in a sentence or two."""
         if self.choice is None:
             return f"No codec {self.goal}."
         quality = "most accurate" if self.goal.recall is None else "smallest"
-        return f"The {quality} codec that {self.goal} is {_figures(self.choice)}:"
+        doubt = f"This is not worth it: it saves under {WORTHWHILE:.0%} of the disk and of the memory. " * (
+            not self.worth_it
+        )
+        return f"{doubt}The {quality} codec that {self.goal} is {_figures(self.choice)}:"
 
     @property
     def rival(self) -> str | None:
@@ -115,7 +218,7 @@ class Advice:
     def to_dict(self) -> dict[str, Any]:
         """JSON values, as `--json` prints them."""
         own = self.own_winner
-        words = {"verdict": self.verdict, "rival": self.rival}
+        words = {"worth_it": self.worth_it, "verdict": self.verdict, "rival": self.rival}
         return {"ok": self.ok, "codec": self.codec, **asdict(self), "own_winner": own and asdict(own), **words}
 
     def to_html(self) -> str:
@@ -123,6 +226,10 @@ class Advice:
         from vecpress.advisor.page import render
 
         return render(self)
+
+
+def _against(after: int, before: int | None) -> str:
+    return format_bytes(after) + (f" ({after / before - 1:+.0%})" if before else "")
 
 
 def _figures(option: Option) -> str:

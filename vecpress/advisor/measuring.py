@@ -6,16 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from vecpress.adapters.registry import Place
 from vecpress.arrays import Floats, Ints, Metric, as_vectors, sample_rows
 from vecpress.codecs import Codec
 from vecpress.errors import InputError
 from vecpress.evaluation import GroundTruth, Qrels, RunningTopK, ndcg, read_beir
 from vecpress.evaluation.exact import SCORES_AT_ONCE
-from vecpress.evaluation.trials import fitted
 from vecpress.migration import open_source, read_codec, read_vectors
 from vecpress.migration.probes import K
-from vecpress.migration.sources import Place, SourceOptions
-from vecpress.migration.survey import SAMPLE_ROWS, Progress, Survey
+from vecpress.migration.reading import Progress
+from vecpress.migration.scan import SAMPLE_ROWS, Scan
+from vecpress.migration.sources import SourceOptions
+from vecpress.store.fitting import fit
 
 ONE_OF_EACH = ("clark", "binary", "ternary", "trellis", "int4", "int8")
 HELD_OUT = 1000  # at most, and at most a tenth of the rows
@@ -48,14 +50,14 @@ def measure_vectors(
 ) -> Measurement:
     """Without `queries`, some rows are held out to serve as such."""
     with open_source(place, options) as source:
-        survey = Survey(source, options, progress, leave_also=source.extras)
-        documents = survey.all_vectors()
+        scan = Scan(source, options, progress, leave_also=source.extras)
+        documents = scan.all_vectors()
     if queries is not None:
-        return _measure(documents, read_vectors(queries), None, specs, survey.metric, progress)
+        return _measure(documents, read_vectors(queries), None, specs, scan.metric, progress)
     if len(documents) < 2:
         raise InputError("one vector is too few to hold a query out; pass --queries")
     held = sample_rows(np.arange(len(documents)), min(HELD_OUT, max(len(documents) // 10, 1)))
-    return _measure(np.delete(documents, held, axis=0), documents[held], None, specs, survey.metric, progress)
+    return _measure(np.delete(documents, held, axis=0), documents[held], None, specs, scan.metric, progress)
 
 
 def measure_beir(
@@ -63,7 +65,7 @@ def measure_beir(
 ) -> Measurement:
     beir = read_beir(folder, split)
     with open_source(Path(folder) / "corpus.npy") as source:
-        metric = Survey(source, options).metric
+        metric = Scan(source, options).metric
     return _measure(beir.documents, beir.queries, beir.qrels, specs, metric, progress)
 
 
@@ -80,7 +82,7 @@ def _measure(
     truth, sample, results = GroundTruth(documents, queries, K, metric), sample_rows(documents, SAMPLE_ROWS), []
     for done, choice in enumerate(choices):
         progress("Measuring", done, len(choices))
-        codec = fitted(choice, sample, metric)
+        codec = fit(sample, choice, metric=metric).codec
         found = _scan(codec, documents, queries)
         results.append(
             CodecResult(codec.spec, codec.code_size, truth.recall(found), ndcg(found, qrels) if qrels else None)

@@ -3,23 +3,24 @@
 import math
 import statistics
 import time
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vecpress.adapters.connecting import connect
-from vecpress.adapters.description import Description
-from vecpress.adapters.locations import Kind, Location
-from vecpress.adapters.protocol import Rows
-from vecpress.arrays import Bytes, Floats, sample_rows
+from vecpress import codecs, store
+from vecpress.adapters.backend import Location
+from vecpress.adapters.registry import backend_of
+from vecpress.arrays import Floats, sample_rows
+from vecpress.codecs import Codec
 from vecpress.evaluation import recall_with_ties, top_k
 from vecpress.evaluation.trials import Neighbourhoods
 from vecpress.migration.probes import SAMPLED_QUERIES, K, Probes
-from vecpress.migration.sources import DATABASES
 from vecpress.records import Batch
-from vecpress.store import Store, ranking
+from vecpress.routing.choice import choose_route
+from vecpress.routing.routes import Route
 
 TIMED_DATABASE_ROWS = 500  # filling a database is slow, and its time goes mostly into fetching the candidates
 TIMED_QUERIES = 15
@@ -30,51 +31,60 @@ MAX_LOSS = 0.5
 
 
 class Mockups:
-    """Each holds some rows, in `folder`, and reranks as many candidates as the whole store would."""
+    """Each holds some rows, and reranks as many candidates as the whole store would.
 
-    def __init__(self, probes: Probes, near: Neighbourhoods, kind: Kind, folder: Path) -> None:
-        self._probes, self._near, self._kind = probes, near, kind
-        self._places = (Location(kind, folder, name=f"trial-{number}") for number in count())
-        rows = np.arange(len(near.pool))
-        self.timed_rows = sample_rows(rows, TIMED_DATABASE_ROWS) if kind in DATABASES else rows
+    They are in the target's kind of database, in `folder`, if that can run in this process, and otherwise in memory.
+    """
 
-    def query_ms(self, description: Description, codes: Bytes, plain: bool) -> float:
-        """The median. `codes` [pool, code_size] are those of the whole pool."""
-        times, queries, rows = [], self._near.queries, self.timed_rows
-        with self._filled(description, self._near.pool[rows], codes[rows], plain) as store:
+    def __init__(self, probes: Probes, near: Neighbourhoods, target: Location, folder: Path) -> None:
+        self._probes, self._near, self._backend = probes, near, backend_of(target)
+        self.index = self._backend.default_index(target)
+        self.in_database = self._backend.has_collections and self._backend.has_folders
+        self._places = (Location(target.scheme, folder, name=f"trial-{number}") for number in count())
+        self.timed_rows = sample_rows(near.pool, TIMED_DATABASE_ROWS) if self.in_database else near.pool
+
+    @cached_property
+    def route(self) -> Route | None:
+        """That of the whole store. It depends on the data, and is the same for every codec but Clark Hash."""
+        scan = self._probes.scan
+        floats = codecs.codec("float32", scan.dim, scan.metric)
+        return choose_route(floats, scan.sample, scan.vector_count) if self.index == "database" else None
+
+    def query_ms(self, codec: Codec, plain: bool) -> float:
+        """The median time of a query."""
+        times, queries = [], self._near.queries
+        with self._filled(codec, self.timed_rows, plain) as mockup:
             for query in queries[np.arange(TIMED_QUERIES) % len(queries)]:
                 start = time.perf_counter()
-                store.search(query)
+                mockup.search(query)
                 times.append(time.perf_counter() - start)
         return 1000 * statistics.median(times)
 
-    def graph_loss(self, description: Description, plain: bool = False) -> float:
-        """The share of true neighbours that a database misses by their routes: measured on the sample, and scaled."""
-        survey, options = self._probes.survey, {}
-        if self._kind == "qdrant":
-            from vecpress.adapters.qdrant.sizes import DEFAULT_THRESHOLD_KB
-
-            if survey.count * 4 * description.dim <= DEFAULT_THRESHOLD_KB * 1024:
-                return 0.0  # it builds no graph for so few
-            options = {"optimizers_config": {"indexing_threshold": 10}, "hnsw_config": {"full_scan_threshold": 10}}
-        with self._filled(
-            description, survey.sample, description.codec.encode(survey.sample), plain, **options
-        ) as store:
-            store.optimize()
-            answers = store.search(self._probes.vectors[:SAMPLED_QUERIES], self._candidates(description))
-        exact = self._probes.scores(Batch(survey.sample_ids, survey.sample))[: len(answers)]
-        found = np.full((len(answers), self._candidates(description)), -np.inf, np.float32)
+    def graph_loss(self, plain: bool = False) -> float:
+        """The share of true neighbours that a database's graph misses: measured on the sample, and scaled."""
+        scan = self._probes.scan
+        codec = codecs.codec("float32" if plain else "trellis:bits=8", scan.dim, scan.metric)
+        depth = self.route.candidates(K, scan.vector_count) if self.route and not plain else 2 * K
+        with self._filled(codec, scan.sample, plain, **self._backend.trial_options) as mockup:
+            mockup.optimize()
+            answers = mockup.search(self._probes.vectors[:SAMPLED_QUERIES], depth, candidates=depth)
+        exact = self._probes.scores(Batch(scan.sample_ids, scan.sample))[: len(answers)]
+        found = np.full((len(answers), depth), -np.inf, np.float32)
         for query, hits in enumerate(answers):
             found[query, : len(hits)] = exact[query, [hit.id for hit in hits]]
         loss = 1 - recall_with_ties(found, top_k(exact, K)[0])
-        return min(loss * (1 + LOSS_A_DOUBLING * math.log2(survey.vector_count / len(survey.sample))), MAX_LOSS)
+        return min(loss * (1 + LOSS_A_DOUBLING * math.log2(scan.vector_count / len(scan.sample))), MAX_LOSS)
 
-    def _candidates(self, description: Description) -> int:
-        return ranking.candidate_count(description, K, self._near.rows)
-
-    def _filled(self, description: Description, vectors: Floats, codes: Bytes, plain: bool, **options: Any) -> Store:
-        adapter = connect(next(self._places), plain=plain, **options) if self._kind in DATABASES else connect(None)
-        adapter.create(description)
-        stored = Rows([(row, None, {}) for row in range(len(codes))], codes, np.ones(len(codes), bool))
-        adapter.write(stored, description.route.of_rows(vectors) if description.route else vectors)
-        return Store(adapter, candidates=self._candidates(description))
+    def _filled(self, codec: Codec, vectors: Floats, plain: bool, **options: Any) -> store.Store:
+        if self.in_database:
+            options |= {"plain": True} if plain else {"index": self.index}
+            if self.route and not plain and codec.name != "clark":
+                options["candidates"] = self.route.candidates(K, self._near.rows)
+                options |= {"sample": vectors, "route_width": self.route.width} if self.route.kind != Route.kind else {}
+        mockup = store.open(next(self._places) if self.in_database else None, codec=codec, **options)
+        try:
+            mockup.upsert(range(len(vectors)), vectors)
+        except BaseException:
+            mockup.close()
+            raise
+        return mockup

@@ -4,7 +4,7 @@ import io
 from html import escape
 from itertools import product
 
-from vecpress.advisor.advice import COLUMNS, STORE_NAMES, Advice, Option
+from vecpress.advisor.advice import COLUMNS, COMPARISON_COLUMNS, Advice, Option
 from vecpress.extras import requires_extra
 from vecpress.units import format_bytes
 
@@ -13,7 +13,7 @@ with requires_extra("plot"):
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from matplotlib.text import Text
-    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+    from matplotlib.ticker import FuncFormatter
     from matplotlib.transforms import Bbox
 
 OURS, OTHERS, THEIRS = "#0b62a4", "#5b6770", "#c2570c"
@@ -37,7 +37,11 @@ def render(advice: Advice) -> str:
         f"<tr{' class=chosen' * (option is advice.choice)}>{_cells('td', option.cells)}</tr>"
         for option in advice.options
     )
-    command = f"<pre>{escape(advice.command)}</pre>" if advice.command else ""
+    steps = "\n".join(
+        f"<p>{escape(sentence)}</p>" + f"<pre>{escape(code)}</pre>" * bool(code)
+        for sentence, code in advice.steps[::-1]
+    )
+    comparison = "\n".join(f"<tr>{_cells('td', row)}</tr>" for row in advice.comparison)
     rival = f"<p>{escape(advice.rival)}</p>" if advice.rival else ""
     notes = "\n".join(f'<p class="note">{escape(note)}</p>' for note in advice.notes)
     return f"""<!doctype html>
@@ -47,8 +51,13 @@ def render(advice: Advice) -> str:
 <title>vecpress advice for {escape(advice.source)}</title>
 <style>{STYLE}</style>
 <h1>Which codec to choose</h1>
-<p>{escape(advice.verdict)}</p>
-{command}
+{steps}
+<div class="wide"><table>
+<thead><tr>{_cells("th", COMPARISON_COLUMNS)}</tr></thead>
+<tbody>
+{comparison}
+</tbody>
+</table></div>
 {rival}
 <p>{escape(advice.summary)}</p>
 <figure role="img" aria-label="Recall against bytes on disk. The table below has the same figures.">
@@ -78,7 +87,7 @@ def _chart(advice: Advice) -> str:
     for options, label, colour, style in (
         (trellis, "trellis, by bytes a vector", OURS, "o-"),
         (others, "other codecs", OTHERS, "s"),
-        (own, f"{STORE_NAMES[advice.store]}'s own", THEIRS, "^"),
+        (own, "the database's own", THEIRS, "^"),
     ):
         if options:
             axes.plot(*zip(*map(_point, options), strict=True), style, color=colour, label=label)
@@ -88,18 +97,18 @@ def _chart(advice: Advice) -> str:
         axes.axhline(advice.goal.recall, color="black", linewidth=0.8, linestyle=":", label="recall asked for")
     if advice.goal.budget:
         axes.axvline(advice.goal.budget, color="black", linewidth=0.8, linestyle="--", label="budget")
-    axes.set(xscale="log", xlabel="whole store on disk", ylabel="recall@10")
+    if now := advice.present.disk_bytes:
+        axes.axvline(now, color=OTHERS, linewidth=0.8, label="the source now")
     axes.margins(0.1)
-    low, high = axes.get_xlim()
-    steps = (1, 2, 5) if high > 10 * low else (1, 1.5, 2, 3, 4, 5, 7)
-    axes.xaxis.set_major_locator(LogLocator(subs=steps))
+    axes.set(xlim=(0, None), xlabel="whole store on disk", ylabel="recall@10")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: format_bytes(size)))
-    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e8ecef")
     axes.legend(loc="lower right", frameon=False)
     figure.draw_without_rendering()
-    labels = [(it, str(it.code_size), OURS) for it in trellis] + [(it, it.name, OTHERS) for it in others]
+    labels = [(it, str(it.code_size or it.name.partition(":")[2]), OURS) for it in trellis] + [
+        (it, it.name, OTHERS) for it in others
+    ]
     _label(axes, labels + [(it, it.name.partition(" ")[2], THEIRS) for it in own])
     picture = io.StringIO()
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "vecpress"}):

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import logging
 import sys
 from typing import Annotated, Any
 
@@ -10,10 +11,11 @@ import typer
 
 from vecpress import __version__
 from vecpress.cli.advise import advise
-from vecpress.cli.console import announce_compiling, complain
+from vecpress.cli.console import announce_compiling, complain, show_log
 from vecpress.cli.evaluate import evaluate
 from vecpress.cli.info import info
-from vecpress.cli.migrate import migrate, verify
+from vecpress.cli.migrating import migrate, verify
+from vecpress.cli.operations import check, drop, list_collections, warmup
 from vecpress.cli.search import search
 from vecpress.cli.train import train
 from vecpress.errors import VecpressError
@@ -27,8 +29,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (advise, migrate, verify, search, info, train):
+for command in (advise, migrate, verify, search, info, check, drop, warmup, train):
     app.command()(command)
+app.command("list")(list_collections)
 app.command("eval")(evaluate)
 
 
@@ -43,10 +46,14 @@ def _before_any_command(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also log fits, rebuilds and passes, not only warnings.")
+    ] = False,
 ) -> None:
     from vecpress.kernels import on_compile
 
     on_compile(announce_compiling)
+    show_log(logging.INFO if verbose else logging.WARNING)
     # Numba and the database clients make so many objects that collecting them takes longer than a small job does.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -23,7 +23,7 @@ def advise(
     ] = None,
     target: Annotated[
         str | None,
-        Option(metavar="WHERE", help="A location, or faiss, qdrant or chroma. Default: beside the source."),
+        Option(metavar="WHERE", help="A location, or a scheme such as faiss. Default: beside the source."),
     ] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with a chart.")] = None,
     queries: options.Queries = None,
@@ -50,9 +50,15 @@ def advise(
         say(advice.summary)
         rows = [("*" if option is advice.choice else "", *option.cells) for option in advice.options]
         print_table(rows, "<<>>>>>", ("", *advisor.COLUMNS))
-        for line in filter(None, (*advice.notes, advice.rival, advice.verdict)):
+        for line in filter(None, (*advice.notes, advice.rival)):
             say(line)
-        if advice.command:
-            say(f"  {advice.command}")
+        if advice.choice:
+            say()
+            print_table(advice.comparison, "<>>", advisor.COMPARISON_COLUMNS)
+        for sentence, code in advice.steps:
+            say()
+            say(sentence)
+            for line in code.splitlines():
+                say(f"  {line}")
     if not advice.ok:
         raise typer.Exit(CHECK_FAILED)

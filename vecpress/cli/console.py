@@ -1,6 +1,7 @@
 """What the commands print. Results go to standard output; progress, notices and errors to standard error."""
 
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -23,8 +24,16 @@ def complain(line: str) -> None:
     typer.echo(printable(line), err=True)
 
 
-def print_json(result: object) -> None:
-    typer.echo(json.dumps(result, indent=2, default=str))
+def conclude(problems: Sequence[str]) -> None:
+    """Name each way in which a check fell short, and exit 1 if there is one."""
+    for problem in problems:
+        complain(f"failed: {problem}")
+    if problems:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def print_json(result: object, indent: int | None = 2) -> None:
+    typer.echo(json.dumps(result, indent=indent, default=str))
 
 
 def print_table(rows: Iterable[Sequence[object]], align: str, header: Sequence[str] = ()) -> None:
@@ -52,6 +61,21 @@ def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
             bar.update(task, completed=done, total=total)
 
         yield show
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(f"{record.levelname.lower()}: {record.getMessage()}")
+
+
+_HANDLER = _LogHandler()
+
+
+def show_log(level: int) -> None:
+    """Print vecpress's log messages from that level up."""
+    logger = logging.getLogger("vecpress")
+    logger.addHandler(_HANDLER)
+    logger.setLevel(level)
 
 
 @cache

@@ -1,17 +1,16 @@
 """`vecpress info`."""
 
-from typing import Annotated, Any
-
-import typer
-from typer import Argument
+from typing import Any
 
 from vecpress.cli import options
-from vecpress.cli.console import CHECK_FAILED, complain, print_json, print_table, say
+from vecpress.cli.console import conclude, print_json, print_table, say
 from vecpress.units import format_bytes
+
+SHOWN_APART = ("advice", "migration", "codecs")
 
 
 def info(
-    location: Annotated[str, Argument(metavar="LOCATION", help="A store, or anything that migrate reads.")],
+    location: options.Location,
     vector: options.Vector = None,
     json: options.Json = False,
 ) -> None:
@@ -25,16 +24,24 @@ def info(
     if json:
         print_json(facts)
     else:
-        shown = {name: value for name, value in facts.items() if value not in (None, [])}
-        print_table([_row(name, value) for name, value in shown.items() if name not in ("advice", "migration")], "<<")
+        shown = {name: value for name, value in facts.items() if value not in (None, [], {})}
+        print_table([_row(name, value) for name, value in shown.items() if name not in SHOWN_APART], "<<")
+        if codecs := shown.get("codecs"):
+            rows = [(it["codec"], f"{it['code_size']:,}", f"{it['rows']:,}") for it in codecs]
+            rows += [("waiting, as floats", f"{4 * facts['dim']:,}", f"{facts['waiting']:,}")] * bool(facts["waiting"])
+            say()
+            print_table(rows, "<>>", ("codec", "bytes a vector", "rows"))
         if "advice" in shown:
             say(shown["advice"])
     if facts["migration"]:
-        complain("failed: this is the target of an unfinished migration; run the same vecpress migrate command again")
-        raise typer.Exit(CHECK_FAILED)
+        conclude(["this is the target of an unfinished migration; run the same vecpress migrate command again"])
 
 
 def _row(name: str, value: Any) -> tuple[str, object]:
     if name.endswith("_bytes"):
         return name.removesuffix("_bytes"), format_bytes(value)
+    if isinstance(value, dict):
+        value = ", ".join(f"{key}: {item}" for key, item in value.items())
+    if name == "estimated_recall":
+        value = f"{value:.3f}"
     return name.replace("_", " "), f"{value:,}" if type(value) is int else value

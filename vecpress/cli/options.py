@@ -14,13 +14,15 @@ Source = Annotated[
     str,
     Argument(
         metavar="SOURCE",
-        help="A file or folder of vectors, faiss:PATH, qdrant:DIR_OR_URL#name or chroma:DIR_OR_URL#name.",
+        help="A file or folder of vectors, or a location such as faiss:PATH, SCHEME:DIR_OR_URL#name or "
+        "postgresql://HOST/DB#name. Without #name, every collection.",
     ),
 ]
 Queries = Annotated[
     str | None, Option(metavar="FILE", help="Real query vectors for measuring recall. Default: rows of the source.")
 ]
-MinRecall = Annotated[float, Option(metavar="SHARE", help="Exit 1 if recall@10 is lower.")]
+Location = Annotated[str, Argument(metavar="LOCATION", help="A store, or anything that migrate reads.")]
+MIN_RECALL_HELP = "Exit 1 if recall@10 is lower."
 Vector = Annotated[
     str | None, Option(metavar="NAME", help="The column, array or named vector to read, if there are several.")
 ]
@@ -42,6 +44,9 @@ _SOURCE_OPTIONS = {
     ],
     "text_column": Annotated[
         str | None, Option(metavar="NAME", help="The column of text. Default: 'text' or the like.")
+    ],
+    "bytes_as": Annotated[
+        str | None, Option(metavar="numbers|bits", help="What a file's vectors of bytes are: levels, or packed bits.")
     ],
 }
 

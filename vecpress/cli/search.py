@@ -19,7 +19,7 @@ TEXT_WIDTH = 90
 
 @options.reads_source
 def search(
-    location: Annotated[str, Argument(metavar="LOCATION", help="A store, or anything that migrate reads.")],
+    location: options.Location,
     query: Annotated[
         str | None, Argument(metavar="[QUERY]", help='A file of query vectors, or one vector such as "[0.1, 0.2]".')
     ] = None,
@@ -32,9 +32,10 @@ def search(
 ) -> None:
     """Find the records nearest to a vector, or to another record."""
     from vecpress.arrays import as_vectors, checked_k
+    from vecpress.migration.cleaning import UNREADABLE
     from vecpress.migration.readback import Readback
+    from vecpress.migration.scan import Scan
     from vecpress.migration.sources import check_finished
-    from vecpress.migration.survey import UNREADABLE, Survey
 
     if (query is None) == (like is None):
         raise InputError("give either a query, as a file or a vector, or --like ID")
@@ -50,7 +51,7 @@ def search(
             raise UnsupportedError(f"--where needs a store, and {location} is a file; migrate it first")
         else:
             known = index.source.metric if metric is None else None
-            metric = known or Survey(index.source, reading, leave_also=[UNREADABLE, *index.source.extras]).metric
+            metric = known or Scan(index.source, reading, leave_also=[UNREADABLE, *index.source.extras]).metric
             results = index.search(as_vectors(vectors, index.source.dim, metric, name="queries"), checked_k(k), metric)
 
     if json:
@@ -69,7 +70,7 @@ def _vector_of(index: "Readback", typed: str) -> Any:
     from vecpress.sources.files.cells import INTEGER
 
     ids: list[str | int] = [int(typed), typed] if INTEGER.fullmatch(typed) else [typed]
-    for record in index.get(ids).values():
+    for record in index.get(ids)[0].values():
         if record.vector is not None:
             return record.vector[None]
     raise InputError(f"{index.source.location} has no vector with the id {typed!r}")

@@ -36,7 +36,7 @@ def train(
     """
     from vecpress.evaluation import read_beir
     from vecpress.migration import open_source, read_codec, read_vectors
-    from vecpress.migration.survey import Survey
+    from vecpress.migration.scan import Scan
     from vecpress.training.adapter import train_adapter
     from vecpress.training.labels import read_qrels
 
@@ -48,25 +48,25 @@ def train(
     if is_beir and (queries or qrels):
         raise InputError("a BEIR folder brings its own queries and labels: to use others, name its corpus.npy")
     with open_source(Path(source) / "corpus.npy" if is_beir else source, reading) as opened:
-        survey = Survey(opened, reading, implied_metric=getattr(start, "metric", None), leave_also=opened.extras)
+        scan = Scan(opened, reading, implied_metric=getattr(start, "metric", None), leave_also=opened.extras)
         asked = read_vectors(queries) if queries else None
         labels = read_qrels(qrels) if qrels else None
         if is_beir:
             beir = read_beir(source, split)
             documents, asked, labels = beir.documents, beir.queries, beir.qrels
         elif labels is None:
-            documents = survey.sample
-        elif survey.vector_count < len(opened):
+            documents = scan.sample
+        elif scan.vector_count < len(opened):
             raise InputError(f"{source} has records without a vector, so the labels' row numbers are ambiguous")
         else:
-            documents = survey.all_vectors()
+            documents = scan.all_vectors()
 
     result = train_adapter(
         start,
         documents,
         asked,
         labels,
-        metric=survey.metric,
+        metric=scan.metric,
         steps=steps,
         seed=seed,
         resume_file=f"{output}.resume",

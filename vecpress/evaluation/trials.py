@@ -7,40 +7,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vecpress import codecs
 from vecpress.arrays import Bytes, Floats, Ints, Mask, Metric
 from vecpress.codecs import Codec
-from vecpress.codecs.trellis import MAX_FITTED_DIM
 from vecpress.errors import InputError
 from vecpress.evaluation.exact import top_k
 from vecpress.evaluation.recall import ties_with_best
+from vecpress.store.fitting import fit
 
-MIN_ROWS_TO_FIT = 256  # fewer say too little of the rows to come, so a codec that works unfitted stays so
 SEARCH_LOSS = 0.01  # of recall, that a store's shortcuts usually cost on top of the codec's
 COARSE_RECALL = 0.8  # below it, a codec loses neighbours to rows that are too far away to be in the pool
 TRELLIS_BITS = (1, 1.5, 2, 3, 4, 6)
 SMALLEST_TRELLIS = 16  # bytes
 
 
-def ladder(dim: int, stock: bool = False) -> list[str]:
-    """Specs from small to exact, each the best of its size. With `stock`, those that a FAISS file can hold."""
-    sizes = sorted({max(round(dim * bits / 8), SMALLEST_TRELLIS) for bits in TRELLIS_BITS})
-    small = ["int4"] if stock else [f"trellis:bytes={size}" for size in sizes if size < dim]
+def ladder(dim: int | None, stock: bool = False) -> list[str]:
+    """Specs from small to exact, each the best of its size.
+
+    Without `dim`, they serve any dimension. With `stock`, they are those that a FAISS file can hold.
+    """
+    if stock:
+        small = ["int4"]
+    elif dim is None:
+        small = [f"trellis:bits={bits}" for bits in TRELLIS_BITS]
+    else:
+        sizes = sorted({max(round(dim * bits / 8), SMALLEST_TRELLIS) for bits in TRELLIS_BITS})
+        small = [f"trellis:bytes={size}" for size in sizes if size < dim]
     return [*small, "int8", "float16", "float32"]
-
-
-def fitted(choice: Codec | str, sample: Floats, metric: Metric) -> Codec:
-    """The codec, fitted to `sample` [n, dim] unless it has been fitted before, or works unfitted and cannot be."""
-    codec = codecs.codec(choice, sample.shape[1], metric)
-    wants_fit = codec.learns and not codec.is_fitted and len(sample) >= MIN_ROWS_TO_FIT and codec.dim <= MAX_FITTED_DIM
-    return codec.fit(sample) if wants_fit or not codec.is_ready else codec
 
 
 def each_fitted(specs: Iterable[str], sample: Floats, metric: Metric) -> Iterator[tuple[str, Codec]]:
     """Each spec with its codec. Those that refuse the sample, as int8 does a single row, are no candidates."""
     for spec in specs:
         try:
-            codec = fitted(spec, sample, metric)
+            codec = fit(sample, spec, metric=metric).codec
         except InputError:
             continue
         yield spec, codec

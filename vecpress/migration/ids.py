@@ -2,15 +2,16 @@
 
 import reprlib
 from array import array
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from itertools import compress
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from vecpress.arrays import Ints, Mask
-from vecpress.records import Batch, Id
+from vecpress.arrays import Mask
+from vecpress.migration.hashing import Hashes, id_hashes
+from vecpress.records import Id
 
 MAX_NAMED = 1000  # ids kept for a report
 
@@ -32,27 +33,44 @@ class IdKinds:
 
 
 class IdSet:
-    """The ids of some batches, as a hash of eight bytes each."""
+    """Ids, as a hash of eight bytes each. All are added before the first question."""
 
-    def __init__(self, batches: Iterable[Batch]) -> None:
-        hashes = array("q")
-        for batch in batches:
-            hashes.frombytes(_hashes(batch.ids).tobytes())
-        self._hashes = np.frombuffer(hashes, np.int64)
-        self._hashes.sort()
+    def __init__(self) -> None:
+        self._added = array("Q")
+
+    def add(self, hashes: Hashes) -> None:
+        self._added.frombytes(hashes.tobytes())
+
+    def __len__(self) -> int:
+        return len(self._sorted) - len(self.repeated)
 
     def has(self, ids: Sequence[Id]) -> Mask:
-        hashes = _hashes(ids)
-        found: Mask = self._hashes.take(self._hashes.searchsorted(hashes), mode="clip") == hashes
-        return found
+        hashes, known = id_hashes(ids), self._sorted
+        return known.take(known.searchsorted(hashes), mode="clip") == hashes if len(known) else np.zeros(len(ids), bool)
 
-    def repeated(self, read_again: Callable[[], Iterable[Batch]]) -> list[Id]:
-        """Equal hashes only raise the suspicion; a second pass looks at the ids themselves."""
-        suspects = self._hashes[1:][self._hashes[1:] == self._hashes[:-1]][:MAX_NAMED]
-        seen: Counter[Id] = Counter()
-        for batch in read_again() if len(suspects) else ():
-            seen.update(compress(batch.ids, np.isin(_hashes(batch.ids), suspects)))
-        return [id for id, times in seen.items() if times > 1]
+    @property
+    def repeated(self) -> Hashes:
+        """The hashes that were added more than once."""
+        hashes: Hashes = self._sorted[1:][self._sorted[1:] == self._sorted[:-1]]
+        return hashes
+
+    @cached_property
+    def _sorted(self) -> Hashes:
+        hashes = np.frombuffer(self._added, np.uint64)
+        hashes.sort()
+        return hashes
+
+
+@dataclass
+class IdTally:
+    """How many records something applies to, and the ids of the first `MAX_NAMED`."""
+
+    count: int = 0
+    ids: list[Id] = field(default_factory=list)
+
+    def add(self, ids: Sequence[Id]) -> None:
+        self.count += len(ids)
+        self.ids += ids[: MAX_NAMED - len(self.ids)]
 
 
 def named(ids: Sequence[Id], most: int = 10) -> str:
@@ -60,8 +78,3 @@ def named(ids: Sequence[Id], most: int = 10) -> str:
     short = reprlib.Repr()
     short.maxstring = 120
     return f"id{'s' * (len(ids) > 1)} " + ", ".join(map(short.repr, ids[:most])) + (", ..." if len(ids) > most else "")
-
-
-def _hashes(ids: Sequence[Id]) -> Ints:
-    """Python's own hashes, which differ between processes. They are never stored."""
-    return np.fromiter(map(hash, map(repr, ids)), np.int64, len(ids))

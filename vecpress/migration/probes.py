@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from vecpress.arrays import Floats, as_vectors, sample_rows
 from vecpress.codecs import Codec
@@ -14,8 +15,9 @@ from vecpress.evaluation import RunningTopK, exact_scores, recall_with_ties
 from vecpress.evaluation.recall import ties_with_best
 from vecpress.evaluation.trials import Neighbourhoods, recall_after_loss
 from vecpress.migration.batches import with_vectors
+from vecpress.migration.hashing import id_hashes
+from vecpress.migration.scan import Scan
 from vecpress.migration.sources import read_vectors
-from vecpress.migration.survey import Survey
 from vecpress.records import Batch, Hit, Id
 
 K = 10
@@ -24,27 +26,30 @@ MAX_QUERIES = 2000
 POOL_ROWS = 12_000  # neighbours kept for trying codecs, over all queries
 MIN_NEIGHBOURS = 40
 
+Queries = ArrayLike | os.PathLike[str] | None  # vectors [n, dim], or the location of a source of them
+Answers = Sequence[Sequence[Hit]]
+
 
 class Probes:
     """The user's queries, or else rows of the source, each of which is then barred from finding itself."""
 
-    def __init__(self, survey: Survey, queries: Any = None) -> None:
-        self.survey = survey
+    def __init__(self, scan: Scan, queries: Queries = None) -> None:
+        self.scan = scan
         self.own_ids: list[Id] = []
-        if queries is None:
-            rows = sample_rows(np.arange(len(survey.sample)), SAMPLED_QUERIES)
-            self.vectors, self.own_ids = survey.sample[rows], [survey.sample_ids[row] for row in rows]
+        if queries is None or not scan.vector_count:
+            rows = sample_rows(np.arange(len(scan.sample)), SAMPLED_QUERIES)
+            self.vectors, self.own_ids = scan.sample[rows], [scan.sample_ids[row] for row in rows]
         else:
-            queries = read_vectors(queries) if isinstance(queries, str | os.PathLike) else queries
-            self.vectors = sample_rows(as_vectors(queries, survey.dim, survey.metric, name="queries"), MAX_QUERIES)
+            given = read_vectors(queries) if isinstance(queries, str | os.PathLike) else queries
+            self.vectors = sample_rows(as_vectors(given, scan.dim, scan.metric, name="queries"), MAX_QUERIES)
             if not len(self.vectors):
                 raise InputError("there are no queries")
-        self.k = min(K, survey.vector_count - bool(self.own_ids))  # 0 if the source's only row is the query
+        self.k = min(K, scan.vector_count - bool(self.own_ids))  # 0 if the source's only row is the query
         self._own = {id: query for query, id in enumerate(self.own_ids)}
 
     def scores(self, batch: Batch) -> Floats:
         """Exact scores [queries, records]; -inf for a query's own row."""
-        scores = exact_scores(self.vectors, batch.vectors, self.survey.metric)
+        scores = exact_scores(self.vectors, batch.vectors, self.scan.metric)
         if not self._own.keys().isdisjoint(batch.ids):
             for column, id in enumerate(batch.ids):
                 if id in self._own:
@@ -53,11 +58,11 @@ class Probes:
 
     def neighbourhoods(self) -> Neighbourhoods:
         """Pass over the source for each query's nearest rows, on which codecs can then be tried."""
-        small = self.survey.vector_count <= POOL_ROWS
+        small = self.scan.vector_count <= POOL_ROWS
         depth = self.k if small else max(POOL_ROWS // len(self.vectors), MIN_NEIGHBOURS)
         best = RunningTopK(len(self.vectors), max(depth, 1))
         kept: dict[int, tuple[Id, Floats]] = {}
-        for batch in map(with_vectors, self.survey.batches("Finding neighbours")):
+        for batch in map(with_vectors, self.scan.batches("Finding neighbours")):
             start = best.seen
             best.push(self.scores(batch))
             rows = range(best.seen) if small else np.unique(best.rows).tolist()
@@ -74,7 +79,7 @@ class Probes:
         """Each codec's recall, from one more pass over the whole source. `loss` is that of the index."""
         truth, places = RunningTopK(len(self.vectors), self.k), np.arange(2 * self.k) + 1
         found = [RunningTopK(len(self.vectors), len(places)) for _ in codecs]
-        for batch in map(with_vectors, self.survey.batches("Scanning coarse codes")) if codecs else ():
+        for batch in map(with_vectors, self.scan.batches("Scanning coarse codes")) if codecs else ():
             truth.push(exact := self.scores(batch))
             for codec, best in zip(codecs, found, strict=True):
                 scores = codec.score(self.vectors, codec.encode(batch.vectors))
@@ -83,24 +88,42 @@ class Probes:
 
 
 class RecallMeter:
-    """Judges a target's answers. The exact scores of its hits are picked up as the source streams past."""
+    """Judges a target's answers by exact scores, which are picked up as the source streams past.
 
-    def __init__(self, probes: Probes, answers: Sequence[Sequence[Hit]]) -> None:
+    It keeps those of the true neighbours, and of the hits in `answers`, which may tie with them.
+    """
+
+    def __init__(self, probes: Probes, answers: Answers) -> None:
         self._probes, self._best = probes, RunningTopK(len(answers), max(probes.k, 1))
-        self._found = np.full((len(answers), probes.k), -np.inf, np.float32)
-        self._places: defaultdict[Id, list[tuple[int, int]]] = defaultdict(list)
+        self._scores: list[dict[float, float]] = [{} for _ in answers]  # for each query, by `_keys`
+        self._queries_of: defaultdict[Id, list[int]] = defaultdict(list)
         for query, hits in enumerate(answers):
-            ids = [hit.id for hit in hits if hit.id not in probes.own_ids[query : query + 1]]
-            for rank, id in enumerate(dict.fromkeys(ids[: probes.k])):
-                self._places[id].append((query, rank))
+            for hit in hits:
+                self._queries_of[hit.id].append(query)
 
     def push(self, batch: Batch) -> None:
-        batch = with_vectors(batch)
-        scores = self._probes.scores(batch)
-        self._best.push(scores)
+        if not self._probes.k or not (batch := with_vectors(batch)):
+            return
+        scores, keys = self._probes.scores(batch), _keys(batch.ids)
+        self._best.push(scores, carry=np.broadcast_to(keys, scores.shape))
         for column, id in enumerate(batch.ids):
-            for query, rank in self._places.get(id, ()):
-                self._found[query, rank] = scores[query, column]
+            for query in self._queries_of.get(id, ()):
+                self._scores[query][keys[column]] = scores[query, column]
 
-    def recall(self) -> float:
-        return recall_with_ties(self._found, self._best.scores) if self._probes.k else 1.0
+    def recall(self, answers: Answers) -> float:
+        """Recall@k of the first answers, or of those that the target gave after it was brought up to date."""
+        probes, best = self._probes, self._best
+        if not best.seen:
+            return 1.0
+        found = np.full(best.scores.shape, -np.inf, np.float32)
+        for query, hits in enumerate(answers):
+            known = self._scores[query] | dict(zip(best.carried[query], best.scores[query], strict=True))
+            ids = [hit.id for hit in hits if hit.id not in probes.own_ids[query : query + 1]][: found.shape[1]]
+            scores = [known.get(key, -np.inf) for key in set(_keys(ids))]
+            found[query, : len(scores)] = scores
+        return recall_with_ties(found, best.scores)
+
+
+def _keys(ids: Sequence[Id]) -> NDArray[Any]:
+    """Hashes of the ids that a float64 holds exactly."""
+    return (id_hashes(ids) >> 11).astype(np.float64)

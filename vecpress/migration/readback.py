@@ -5,17 +5,17 @@ from typing import Self
 
 import numpy as np
 
+from vecpress.adapters.registry import Place
 from vecpress.arrays import Floats, Metric
 from vecpress.evaluation import RunningTopK, exact_scores
 from vecpress.migration.sources import (
-    DATABASES,
-    Place,
     SourceOptions,
     StoreSource,
     holds_plain_collection,
     locate,
     open_existing,
     open_source,
+    tag_of,
 )
 from vecpress.records import Hit, Id, Record
 from vecpress.sources.base import Source
@@ -37,21 +37,30 @@ class Readback:
     @classmethod
     def open(cls, place: Place, options: SourceOptions | None = None) -> Self:
         """Finished or not."""
-        location = locate(place)
-        if location.kind in DATABASES and holds_plain_collection(location):
-            return cls(StoreSource(open_existing(location, plain=True)))
+        location, vector = locate(place), (options or {}).get("vector")
+        if holds_plain_collection(location):
+            return cls(open_existing(location, plain=True, **({"vector": vector} if vector else {})))
         return cls(open_source(location, options, unfinished=True))
 
-    def get(self, ids: Sequence[Id]) -> dict[Id, Record]:
-        """Those of `ids` that exist. A file gives each once, and in flat memory if they are asked for in its order."""
-        if self.store is not None:
-            return {record.id: record for record in self.store.get(ids)}
+    def get(self, ids: Sequence[Id]) -> tuple[dict[Id, Record], dict[Id, bytes]]:
+        """Those of `ids` that exist, and from a store the tags of their codecs.
+
+        A file gives each once, and in flat memory if they are asked for in its order.
+        """
+        if isinstance(self.source, StoreSource):
+            batch = self.source.decoded(self.source.store.adapter.read(list(dict.fromkeys(ids))))
+            return {it.id: it for it in batch}, dict(zip(batch.ids, map(tag_of, batch.codes), strict=True))
         found = {id: self._passed.pop(id) for id in ids if id in self._passed}
         wanted = set(ids).difference(found)
         while wanted and (record := next(self._unread, None)):
             (found if record.id in wanted else self._passed)[record.id] = record
             wanted.discard(record.id)
-        return found
+        return found, {}
+
+    def ids(self) -> Iterator[Sequence[Id]]:
+        """All of its ids, in batches."""
+        batches = self.source.batches(BATCH_SIZE) if self.store is None else self.store.stored(batch_size=BATCH_SIZE)
+        return (batch.ids for batch in batches)
 
     def search(self, queries: Floats, k: int, metric: Metric) -> list[list[Hit]]:
         """The hits for each of `queries` [n, dim]. `metric` serves for a file that has no index of its own."""
@@ -71,8 +80,10 @@ class Readback:
             for scores, rows in zip(best.scores.tolist(), best.rows.tolist(), strict=True)
         ]
 
-    def as_stored(self, vectors: Floats) -> Floats | None:
+    def as_stored(self, vectors: Floats, tag: bytes) -> Floats | None:
         """What `get` would give for `vectors` [n, dim]; None if the codes are not ours to make."""
+        if isinstance(self.source, StoreSource):
+            return self.source.as_stored(vectors, tag)
         if codec := self.source.codec:
             return codec.decode(codec.encode(vectors))
         return None if self.source.lossy else vectors

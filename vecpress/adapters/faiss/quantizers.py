@@ -2,25 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import faiss
 
-from vecpress.arrays import Floats, Ints, Metric, unit_rows
+from vecpress.adapters.backend import OwnOption
+from vecpress.arrays import Floats, Metric, unit_rows
 
 # Those that train in moments. Product quantizers take many times as long as all the other trials together.
 FACTORIES = ("RR,RaBitQ", "RR,RaBitQ2", "SQ4", "RR,RaBitQ4", "SQ8")
 TIMED_QUERIES = 10
+LABEL_BYTES = 8
 
 
-class StockOption(NamedTuple):
-    factory: str
-    found: Ints  # [n_queries, k] rows of the documents, best first; -1 pads
-    seconds: float  # for one query
-    code_size: int
-
-
-def stock_options(documents: Floats, queries: Floats, metric: Metric, k: int) -> Iterator[StockOption]:
+def stock_options(documents: Floats, queries: Floats, metric: Metric, k: int) -> Iterator[OwnOption]:
     """Each quantizer's answers to `queries` [n_queries, dim] from a full scan of `documents` [n, dim]."""
     if metric == "cosine":  # on unit vectors FAISS's L2 ranks better than its inner product
         documents, queries = unit_rows(documents), unit_rows(queries)
@@ -31,7 +26,8 @@ def stock_options(documents: Floats, queries: Floats, metric: Metric, k: int) ->
         index.train(documents)
         index.add(documents)
         seconds = _seconds_a_query(index, queries[:TIMED_QUERIES], k)
-        yield StockOption(factory, index.search(queries, k)[1], seconds, index.sa_code_size())
+        size, setting = index.sa_code_size(), f'faiss.index_factory({documents.shape[1]}, "{factory}")'
+        yield OwnOption(f"FAISS {factory}", index.search(queries, k)[1], seconds, size + LABEL_BYTES, size, setting)
 
 
 def _seconds_a_query(index: Any, queries: Floats, k: int) -> float:

@@ -1,16 +1,17 @@
 """The local store: a SQLite file in a folder, or in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
-from vecpress.adapters.backend import Backend, Footprint, Location, as_path, with_options
+from vecpress.adapters.backend import Backend, Footprint, Location, OwnOption, as_path, with_options
 from vecpress.adapters.local import folders
 from vecpress.adapters.local.adapter import LocalAdapter
 from vecpress.adapters.manifest import Manifest
 from vecpress.adapters.protocol import Adapter
 from vecpress.adapters.rows import Rows
+from vecpress.arrays import Floats, Metric
 from vecpress.records import Content
 
 TRIAL_ROWS = 1024
@@ -48,6 +49,13 @@ class LocalBackend(Backend):
             empty = trial.size()
             trial.write(Rows(sample, [b"\1" * manifest.code_size] * len(sample)))
             return Footprint(0, empty + (trial.size() - empty) * rows // max(len(sample), 1))
+
+    def own_options(
+        self, location: Location, documents: Floats, queries: Floats, metric: Metric, k: int
+    ) -> Iterator[OwnOption]:
+        from vecpress.adapters.faiss.quantizers import stock_options
+
+        return stock_options(documents, queries, metric, k)
 
 
 def _folder(location: Location) -> Path:

@@ -1,17 +1,22 @@
 """What a migration asks of any target."""
 
 import shutil
+import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from vecpress.adapters.locations import Location
+from vecpress.adapters.backend import NO_EXTRAS, Extras, Location
+from vecpress.adapters.manifest import IndexKind
 from vecpress.codecs import Codec
 from vecpress.errors import MismatchError, StorageError, UnsupportedError
-from vecpress.migration.readback import Readback
+from vecpress.migration.cleaning import VECTORLESS
+from vecpress.migration.probes import Probes
 from vecpress.migration.reports import Verification
-from vecpress.migration.sources import DATABASES
-from vecpress.migration.survey import VECTORLESS, Survey
+from vecpress.migration.scan import Scan
+from vecpress.migration.sources import SourceOptions, StoreSource, flag
+from vecpress.migration.writing import extras_for
 from vecpress.sources.base import Source
 
 PLAIN = "none"
@@ -23,71 +28,121 @@ class Choices:
 
     codec: Codec | str | None = None
     refine: Codec | str | None = None
+    index: IndexKind | None = None
+    recall: float | None = None
     layout: str | None = None
     route_width: int | None = None
     model: str | None = None
     restart: bool = False
+    sync: bool = False
+
+    @property
+    def store_options(self) -> dict[str, Any]:
+        """The keywords for `vecpress.open`."""
+        options = {name: getattr(self, name) for name in ("codec", "refine", "index", "recall", "route_width", "model")}
+        return options | ({"codec": "float32"} if self.codec == PLAIN else {})
+
+    def refuse(self, target: Location, *options: str) -> None:
+        """Raise `UnsupportedError` if one of those was asked for."""
+        for option in options:
+            if getattr(self, option) is not None:
+                raise UnsupportedError(f"{flag(option)} does not apply to {target}")
+
+
+@dataclass
+class LastPass:
+    """The latest pass over the source, and the changes that it carried."""
+
+    number: int = 1
+    changes: int = 0
+    deleted: int = 0
+    start: float = field(default_factory=time.perf_counter)
+
+    def figures(self) -> dict[str, Any]:
+        lag = time.perf_counter() - self.start
+        return {"passes": self.number, "behind": self.changes, "deleted": self.deleted, "lag_seconds": lag}
 
 
 class Target(ABC):
     """Making one checks what it can and writes nothing. `finish` lets the result be used."""
 
-    codec: Codec
-    refine: Codec | None = None
+    origin: Location
+    options: SourceOptions
+    extras: Extras = NO_EXTRAS
     resumed = 0
-    is_occupied = was_finished = False
+    is_occupied = was_finished = copies_codes = False
 
     def __init__(self, location: Location, choices: Choices) -> None:
-        self.location, self.choices = location, choices
+        self.location, self.choices, self.last_pass = location, choices, LastPass()
 
     @property
-    def fast_folder(self) -> Path | None:
-        """A folder on the target's disk, if writing to the target is about as fast as reading a store."""
-        return None if self.was_finished or self.location.kind in DATABASES else self._nearest_folder()
+    def stash_folder(self) -> Path | None:
+        """A folder on the target's disk, if a copy of a slow source is worth keeping there."""
+        return nearest_folder(self.location)
 
-    def admit(self, source: Source, leaves_behind: bool) -> None:  # noqa: B027
-        """Refuse what can be told before the source is read."""
+    def admit(self, source: Source, origin: Location, options: SourceOptions) -> None:
+        """Meet the source, and refuse what can be told before it is read."""
+        self.origin, self.options = origin, options
+        self.extras = extras_for(source, self.location, options, plain=self.choices.codec == PLAIN)
 
     @abstractmethod
-    def prepare(self, survey: Survey) -> None:
+    def prepare(self, scan: Scan) -> None:
         """Fit the codec, and refuse what the target cannot hold."""
 
     @abstractmethod
-    def copy(self, survey: Survey) -> None: ...
+    def copy(self, scan: Scan) -> None: ...
 
     @abstractmethod
-    def read_back(self) -> Readback: ...
+    def verify(self, probes: Probes, min_recall: float) -> Verification:
+        """Compare the copy with the source, and carry what has changed there if the target can take it."""
 
     @abstractmethod
     def finish(self, verification: Verification) -> list[Path]:
-        """Does nothing unless the copy is intact. Returns the files that make up the target, if it is a file."""
+        """Does nothing if that says `unfinished`. Returns the files that make up the target, if it is a file."""
+
+    @abstractmethod
+    def figures(self, vector_count: int) -> dict[str, Any]:
+        """The fields of `MigrationReport` that tell its codec and sizes."""
 
     @abstractmethod
     def close(self) -> None: ...
 
-    def _refuse(self, *options: str) -> None:
-        for option in options:
-            if getattr(self.choices, option) is not None:
-                raise UnsupportedError(f"--{option.replace('_', '-')} does not apply to {self.location}")
+    def _can_copy_codes(self, source: Source) -> bool:
+        """Whether the user has asked for nothing that would need a store's vectors coded again."""
+        asked = self.choices.codec, self.choices.refine, self.choices.recall
+        same_metric = self.options.get("metric") in (None, source.metric)
+        return isinstance(source, StoreSource) and same_metric and asked == (None, None, None)
 
-    def _not_empty(self, reason: str = "") -> MismatchError:
+    def _not_empty(self, reason: str = "", remedy: str = "Choose another target") -> MismatchError:
         return MismatchError(
-            f"{self.location} is not empty{reason and f' ({reason})'}, and a migration never overwrites. "
-            "Choose another target"
+            f"{self.location} is not empty{reason and f' ({reason})'}, and a migration never overwrites. {remedy}"
         )
 
-    def _require_vectors(self, survey: Survey) -> None:
-        if survey.without_vector:
+    def _require_vectors(self, scan: Scan) -> None:
+        if scan.without_vector:
             raise UnsupportedError(
-                f"{survey.without_vector:,} records of {survey.source.location} have no vector, and {self.location} "
+                f"{scan.without_vector:,} records of {scan.source.location} have no vector, and {self.location} "
                 f"cannot hold such records. To go on without them, pass --leave-behind {VECTORLESS}"
             )
 
-    def _require_room(self, survey: Survey, code_size: int) -> None:
-        folder, needed = self._nearest_folder(), survey.vector_count * code_size
+    def _require_room(self, scan: Scan, code_size: int) -> None:
+        folder, needed = nearest_folder(self.location), scan.vector_count * code_size
         if folder and (free := shutil.disk_usage(folder).free) < needed:
             raise StorageError(f"{self.location} needs more than {needed:,} bytes, and its disk has {free:,} free")
 
-    def _nearest_folder(self) -> Path | None:
-        path = self.location.path and self.location.path.absolute()
-        return path and next(parent for parent in (path, *path.parents) if parent.is_dir())
+
+def nearest_folder(location: Location) -> Path | None:
+    """The folder that exists at or above a location; None for a server."""
+    path = location.path and location.path.absolute()
+    return path and next(parent for parent in (path, *path.parents) if parent.is_dir())
+
+
+def file_figures(codec: Codec, disk_bytes: int | None, vector_count: int) -> dict[str, Any]:
+    """`Target.figures` for a file."""
+    size = codec.code_size
+    return {
+        "codec": codec.spec,
+        "code_size": size,
+        "bytes_after": disk_bytes,
+        "vector_bytes_after": size * vector_count,
+    }

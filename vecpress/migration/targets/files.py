@@ -9,16 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from vecpress import codecs
-from vecpress.adapters.locations import Location
+from vecpress.adapters.backend import Location
 from vecpress.codecs import Codec
-from vecpress.errors import InputError, StorageError, UnsupportedError
-from vecpress.evaluation.trials import fitted
+from vecpress.errors import InputError, MismatchError, StorageError, UnsupportedError
+from vecpress.migration.probes import Probes
 from vecpress.migration.readback import Readback
+from vecpress.migration.reading import Pass
 from vecpress.migration.reports import Verification
-from vecpress.migration.survey import Survey
-from vecpress.migration.targets.base import PLAIN, Choices, Target
+from vecpress.migration.scan import Scan
+from vecpress.migration.targets.base import PLAIN, Choices, Target, file_figures
+from vecpress.migration.verification import check, record_losses
+from vecpress.records import Batch
 from vecpress.sources.files import open_file
 from vecpress.sources.files.base import FORMAT_VERSION, FileWriter
+from vecpress.store.fitting import fit
 
 LAYOUTS = ("flat", "ivf", "hnsw")
 
@@ -28,40 +32,62 @@ class FileTarget(Target):
 
     def __init__(self, location: Location, choices: Choices) -> None:
         super().__init__(location, choices)
-        self._refuse("refine", "route_width")
+        choices.refuse(location, "refine", "route_width", "index", "recall")
         self._path = Path(location.path or "")
         self._draft = self._path.with_name(f".{self._path.name}.unfinished") / self._path.name
         self._readback: Readback | None = None
+        self._disk_bytes: int | None = None
         self.is_occupied = self._path.exists() and (self._path.is_dir() or self._path.stat().st_size > 0)
 
     @abstractmethod
-    def _choose_codec(self, survey: Survey) -> Codec: ...
+    def _choose_codec(self, scan: Scan) -> Codec: ...
 
     @abstractmethod
-    def _writer(self, survey: Survey, header: dict[str, Any]) -> FileWriter: ...
+    def _writer(self, scan: Scan, header: dict[str, Any]) -> FileWriter: ...
 
-    def prepare(self, survey: Survey) -> None:
-        self.codec = self._choose_codec(survey)
-        self._require_room(survey, self.codec.code_size)
+    def prepare(self, scan: Scan) -> None:
+        self.codec = self._choose_codec(scan)
+        self._require_room(scan, self.codec.code_size)
 
-    def copy(self, survey: Survey) -> None:
-        lossy = survey.source.lossy if self.codec.name == "float32" else self.codec.spec
-        model = self.choices.model or survey.source.model
-        header = {"format": FORMAT_VERSION, "dim": survey.dim, "metric": survey.metric, "model": model, "lossy": lossy}
+    def copy(self, scan: Scan) -> None:
+        lossy = scan.source.lossy if self.codec.name == "float32" else self.codec.spec
+        model = self.choices.model or scan.source.model
+        header = {"format": FORMAT_VERSION, "dim": scan.dim, "metric": scan.metric, "model": model, "lossy": lossy}
         with self._writing():
             self._draft.parent.mkdir(parents=True, exist_ok=True)
-            with closing(self._writer(survey, header)) as writer:
-                for batch in survey.batches_to_copy():
+            with closing(self._writer(scan, header)) as writer:
+                for batch in self._unchanged(scan):
                     writer.write(batch)
-                survey.progress("Indexing", 0, None)
+                scan.progress("Indexing", 0, None)
                 writer.finish()
 
-    def read_back(self) -> Readback:
+    def verify(self, probes: Probes, min_recall: float) -> Verification:
+        """A file cannot be mended, so it is compared with the state of the source that it was written from."""
         self._readback = Readback(open_file(self._draft, faiss=isinstance(self, FaissFileTarget)))
-        return self._readback
+        self._disk_bytes, scan = self._readback.source.disk_bytes(), probes.scan
+        report = check(
+            probes, reading := Pass(scan, "Verifying", batches=scan.stash.batches()), self._readback, min_recall
+        )
+        if scan.stash.batches() is None and reading.digest != scan.digest:
+            raise _changed(scan)
+        record_losses(report, scan, scan.cleaner)
+        return report
+
+    def figures(self, vector_count: int) -> dict[str, Any]:
+        return file_figures(self.codec, self._disk_bytes, vector_count)
+
+    def _unchanged(self, scan: Scan) -> Iterator[Batch]:
+        """The writers have planned for the records that the scan saw."""
+        count = 0
+        for batch in scan.batches_to_copy():
+            if (count := count + len(batch)) > scan.count:
+                break
+            yield batch
+        if count != scan.count:
+            raise _changed(scan)
 
     def finish(self, verification: Verification) -> list[Path]:
-        if not verification.intact:
+        if verification.unfinished:
             return []
         self._release()
         drafts = sorted(self._draft.parent.iterdir(), key=lambda file: file == self._draft)  # the main file last
@@ -88,17 +114,17 @@ class FileTarget(Target):
 class ParquetTarget(FileTarget):
     def __init__(self, location: Location, choices: Choices) -> None:
         super().__init__(location, choices)
-        self._refuse("layout")
+        choices.refuse(location, "layout")
         if choices.codec not in (None, PLAIN, "float32"):
             raise UnsupportedError("a Parquet file holds plain floats, which any program can read; leave --codec out")
 
-    def _choose_codec(self, survey: Survey) -> Codec:
-        return codecs.codec("float32", survey.dim, survey.metric)
+    def _choose_codec(self, scan: Scan) -> Codec:
+        return codecs.codec("float32", scan.dim, scan.metric)
 
-    def _writer(self, survey: Survey, header: dict[str, Any]) -> FileWriter:
+    def _writer(self, scan: Scan, header: dict[str, Any]) -> FileWriter:
         from vecpress.sources.files.parquet import ParquetWriter
 
-        ids = "int" if survey.ids.fit_int64 else "str" if survey.ids.types == {str} else "json"
+        ids = "int" if scan.ids.fit_int64 else "str" if scan.ids.types == {str} else "json"
         return ParquetWriter(self._draft, header | {"ids": ids})
 
 
@@ -109,18 +135,25 @@ class FaissFileTarget(FileTarget):
         if self._layout not in LAYOUTS:
             raise InputError(f"the layout must be one of {', '.join(LAYOUTS)}; got {self._layout!r}")
 
-    def _choose_codec(self, survey: Survey) -> Codec:
+    def _choose_codec(self, scan: Scan) -> Codec:
         from vecpress.adapters.faiss.native import check_native
 
-        self._require_vectors(survey)
+        self._require_vectors(scan)
         choice = "float32" if self.choices.codec == PLAIN else self.choices.codec or "int4"
-        codec = fitted(choice, survey.sample, survey.metric)
+        codec = fit(scan.sample, choice, metric=scan.metric).codec
         check_native(codec, self._layout)
         return codec
 
-    def _writer(self, survey: Survey, header: dict[str, Any]) -> FileWriter:
+    def _writer(self, scan: Scan, header: dict[str, Any]) -> FileWriter:
         from vecpress.sources.files.faiss_file import FaissWriter
 
-        labels = "ids" if survey.ids.are_labels else "rows"
-        header |= {"labels": labels, "records": survey.has_contents or not survey.ids.ascend, "layout": self._layout}
-        return FaissWriter(self._draft, header, self.codec, self._layout, survey.count)
+        labels = "ids" if scan.ids.are_labels else "rows"
+        header |= {"labels": labels, "records": scan.has_contents or not scan.ids.ascend, "layout": self._layout}
+        return FaissWriter(self._draft, header, self.codec, self._layout, scan.count)
+
+
+def _changed(scan: Scan) -> MismatchError:
+    return MismatchError(
+        f"{scan.source.location} changed while it was being read, and the target's disk has no room for a temporary "
+        "copy of it. Pause its writers, or migrate into a store"
+    )
