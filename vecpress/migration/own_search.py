@@ -19,7 +19,8 @@ from vecpress.records import Batch, Id
 QUERIES, DEPTH, BACKGROUND_ROWS = 32, 10, 512
 MIN_PAIRS = 100  # of hits; fewer prove nothing
 TIE = 1e-4  # of the largest score of a query's hits
-CLEAR_LEAD = 0.03  # in agreement, of another metric that also has at most half the disagreement
+# Another metric must lead by the first in agreement, or by the second while it has at most half the disagreement.
+CLEAR_LEAD, LEAST_LEAD = 0.1, 0.03
 NEAR_CHANCE = 0.7  # agreement; a random order has 0.5
 FAR = 0.3  # the share of all rows that are nearer than a usual hit; for random hits it is 0.5
 
@@ -53,7 +54,7 @@ class OwnSearch:
             lost = len(self._wanted) - scan.cleaner.unreadable.count > DEPTH and not self._vectors
             return Verdict(None, "the source's own search gives other ids than those that were read" if lost else None)
         best, metric = max((self._agreement(metric) or 0, metric) for metric in get_args(Metric))
-        if best - ours > CLEAR_LEAD and 1 - best <= (1 - ours) / 2:
+        if best - ours > max(min(CLEAR_LEAD, (1 - ours) / 2), LEAST_LEAD):
             if metric == scan.metric:  # the user has corrected it
                 return Verdict(best)
             return Verdict(

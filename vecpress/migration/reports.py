@@ -7,6 +7,7 @@ from vecpress.arrays import Metric
 from vecpress.migration.ids import named
 from vecpress.records import Id
 
+NOTABLE_WAITING = 0.01  # of the rows
 FAULTS = {
     "missing": "missing from the target",
     "extra": "in the target but not in the source",
@@ -182,8 +183,8 @@ class MigrationReport(Verification):
     def notes(self) -> list[str]:
         """What the user should know, although it fails nothing."""
         notes = super().notes
-        if self.waiting:
-            notes.append(f"{self.waiting:,} rows wait as floats. The store encodes them once a codec pays for itself.")
+        if self.waiting > NOTABLE_WAITING * self.count:
+            notes.append(f"Rows that wait as floats: {self.waiting:,}. They are encoded once a codec pays for itself.")
         if self.behind and not self.synced:
             notes.append(
                 f"The source is being written to. The last pass carried {self.behind:,} changes, and began "
