@@ -1,6 +1,7 @@
 import pytest
 
 from integration.databases.servers import ChromaServer
+from integration.postgres.server import any_server
 
 
 @pytest.fixture(scope="session")
@@ -8,3 +9,10 @@ def chroma_server(tmp_path_factory):
     """The URL of a real Chroma server on loopback."""
     with ChromaServer(tmp_path_factory.mktemp("chroma-server")) as server:
         yield server.url
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """A superuser's URL of a real PostgreSQL server with pgvector."""
+    with any_server() as url:
+        yield url

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 from vecpress.errors import VecpressError as VecpressError
 
 if TYPE_CHECKING:
+    from vecpress.adapters.chroma.store import ChromaStore as ChromaStore
+    from vecpress.adapters.postgres.store import PostgresStore as PostgresStore
+    from vecpress.adapters.qdrant.store import QdrantStore as QdrantStore
     from vecpress.advisor import advise as advise
     from vecpress.codecs import Codec as Codec
     from vecpress.codecs import codec as codec
@@ -20,8 +23,6 @@ if TYPE_CHECKING:
     from vecpress.operations import drop as drop
     from vecpress.records import Hit as Hit
     from vecpress.records import Record as Record
-    from vecpress.adapters.chroma.store import ChromaStore as ChromaStore
-    from vecpress.adapters.qdrant.store import QdrantStore as QdrantStore
     from vecpress.store import Store as Store
     from vecpress.store import open as open
     from vecpress.threads import set_threads as set_threads
@@ -35,6 +36,7 @@ _HOMES = {
     "load_codec": "vecpress.codecs",
     "ChromaStore": "vecpress.adapters.chroma.store",
     "QdrantStore": "vecpress.adapters.qdrant.store",
+    "PostgresStore": "vecpress.adapters.postgres.store",
     "Store": "vecpress.store",
     "open": "vecpress.store",
     "advise": "vecpress.advisor",

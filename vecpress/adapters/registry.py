@@ -17,6 +17,8 @@ BUILT_IN = {
     LOCAL: "vecpress.adapters.local:LocalBackend",
     "chroma": "vecpress.adapters.chroma:ChromaBackend",
     "qdrant": "vecpress.adapters.qdrant:QdrantBackend",
+    "postgresql": "vecpress.adapters.postgres:PostgresBackend",
+    "postgres": "vecpress.adapters.postgres:PostgresBackend",
 }
 _SCHEME = re.compile(r"([a-z][a-z0-9+._-]+):(.*)", re.IGNORECASE | re.DOTALL)
 

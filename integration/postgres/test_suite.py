@@ -1,0 +1,5 @@
+from vecpress.testing import StoreSuite
+
+
+class TestPostgres(StoreSuite):
+    pass
