@@ -42,7 +42,7 @@ def store_size(scan: Scan, place: Location, codec: Codec, route: Route | None) -
         codec=codec.spec,
         dim=scan.dim,
         code_size=TAG_BYTES + codec.code_size,
-        route=route and route_spec(route)[0],
+        route=route_spec(route)[0] if route else None,
         codecs={coder.tag.hex(): coder.to_spec(None)},
     )
     ram, disk = backend.footprint(manifest, scan.count, scan.contents, False)

@@ -6,11 +6,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from xxhash import xxh3_64_intdigest as hash_bytes
 
 from vecpress import blobs
 from vecpress.adapters.backend import Location
 from vecpress.adapters.rows import FLOAT_TAG, Rows
-from vecpress.migration.hashing import MODULUS, hash_bytes, value_hashes
+from vecpress.migration.hashing import MODULUS, value_hashes
 from vecpress.migration.readback import BATCH_SIZE
 from vecpress.migration.reading import Chunks, Pass
 from vecpress.migration.sources import BASELINE, PICKS, SourceOptions, left_behind, tag_of

@@ -57,8 +57,8 @@ class Cleaner:
         except InputError:
             mended = list(map(self._mended, contents_of(batch)))
             batch, contents = take(batch, np.array(list(map(bool, mended)))), list(filter(None, mended))
-        ids, documents, metadata = ([content[part] for content in contents] for part in range(3))
-        return replace(batch, ids=ids, documents=documents, metadata=metadata)  # type: ignore[arg-type]
+        documents, metadata = [content[1] for content in contents], [content[2] for content in contents]
+        return replace(batch, ids=[content[0] for content in contents], documents=documents, metadata=metadata)
 
     def refuse_losses(self, location: str, dim: int) -> None:
         """Raise `InputError` if there were unreadable records, unless those are to be left behind."""

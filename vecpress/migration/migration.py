@@ -194,11 +194,13 @@ class _Migration:
                 verification.recoded_from = None if sink.copies_codes else verification.recoded_from
                 files = sink.finish(verification)
             figures = sink.figures(scan.vector_count)
+        if choices.codec == PLAIN:
+            figures["codec"] = PLAIN
         times.append(time.perf_counter())
         steps = zip(("check", "fit", "copy", "verify"), pairwise(times), strict=True)
         return MigrationReport(
             **vars(verification),
-            **figures | ({"codec": PLAIN} if choices.codec == PLAIN else {}),
+            **figures,
             **sink.last_pass.figures(),
             codes_copied=sink.copies_codes,
             bytes_before=bytes_before,

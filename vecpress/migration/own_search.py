@@ -16,11 +16,10 @@ from vecpress.migration.batches import with_vectors
 from vecpress.migration.scan import Scan
 from vecpress.records import Batch, Id
 
-QUERIES, DEPTH, BACKGROUND_ROWS = 32, 10, 512
+QUERIES, DEPTH, BACKGROUND_ROWS = 32, 30, 512
 MIN_PAIRS = 100  # of hits; fewer prove nothing
 TIE = 1e-4  # of the largest score of a query's hits
-# Another metric must lead by the first in agreement, or by the second while it has at most half the disagreement.
-CLEAR_LEAD, LEAST_LEAD = 0.1, 0.03
+CLEAR_LEAD = 0.03  # in agreement. Another metric must also halve the disagreement, or put the hits nearer
 NEAR_CHANCE = 0.7  # agreement; a random order has 0.5
 FAR = 0.3  # the share of all rows that are nearer than a usual hit; for random hits it is 0.5
 
@@ -54,7 +53,8 @@ class OwnSearch:
             lost = len(self._wanted) - scan.cleaner.unreadable.count > DEPTH and not self._vectors
             return Verdict(None, "the source's own search gives other ids than those that were read" if lost else None)
         best, metric = max((self._agreement(metric) or 0, metric) for metric in get_args(Metric))
-        if best - ours > max(min(CLEAR_LEAD, (1 - ours) / 2), LEAST_LEAD):
+        leads = best - ours > CLEAR_LEAD
+        if leads and (1 - best <= (1 - ours) / 2 or self._remoteness(metric) < self._remoteness(read_as)):
             if metric == scan.metric:  # the user has corrected it
                 return Verdict(best)
             return Verdict(

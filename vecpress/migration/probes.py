@@ -118,8 +118,8 @@ class RecallMeter:
         found = np.full(best.scores.shape, -np.inf, np.float32)
         for query, hits in enumerate(answers):
             known = self._scores[query] | dict(zip(best.carried[query], best.scores[query], strict=True))
-            ids = [hit.id for hit in hits if hit.id not in probes.own_ids[query : query + 1]][: found.shape[1]]
-            scores = [known.get(key, -np.inf) for key in set(_keys(ids))]
+            ids = [hit.id for hit in hits if hit.id not in probes.own_ids[query : query + 1]][: probes.k]
+            scores = [known.get(key, -np.inf) for key in set(_keys(ids[: best.seen]))]
             found[query, : len(scores)] = scores
         return recall_with_ties(found, best.scores)
 

@@ -194,7 +194,8 @@ def describe(place: Place, options: SourceOptions) -> dict[str, Any]:
 
 def open_existing(location: Location, **options: Any) -> StoreSource:
     """The store there, finished or not, for reading. With `plain=True`, a database's own collection of floats."""
-    opened = store.open(location, create=False, migration={}, **{"read_only": True} | options)
+    options.setdefault("read_only", True)
+    opened = store.open(location, create=False, migration={}, **options)
     try:
         return StoreSource(opened)
     except BaseException:

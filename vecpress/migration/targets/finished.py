@@ -56,8 +56,12 @@ class FinishedTarget(Target):
         if choices.codec == PLAIN and in_database and not is_plain:
             raise self._not_empty("it is no plain collection")
         codec, manifest = choices.store_options["codec"], store.manifest if store else None
-        self._require_codec("codec", codec, store.codec if store else self._file_codec, manifest and manifest.codec)
-        self._require_codec("refine", choices.refine, store.refine if store else None, manifest and manifest.refine)
+        self._require_codec(
+            "codec", codec, store.codec if store else self._file_codec, manifest.codec if manifest else None
+        )
+        self._require_codec(
+            "refine", choices.refine, store.refine if store else None, manifest.refine if manifest else None
+        )
         self._require("layout", choices.layout, header.get("layout"))
         self._require("index", choices.index, manifest and manifest.index)
         self._require("recall", choices.recall, manifest and manifest.recall)

@@ -135,7 +135,8 @@ class StoreTarget(Target):
 
     def _open(self, scan: Scan) -> store.Store:
         choices, source = self.choices, scan.source
-        options = choices.store_options | {"metric": scan.metric, "model": choices.model or source.model}
+        options = choices.store_options
+        options.update(metric=scan.metric, model=choices.model or source.model)
         asked = {name: _name(value) for name, value in options.items()}
         run = {"source": f"{scan.digest:x}", "location": identity(self.origin), "options": asked}
         if self._earlier_run:
