@@ -3,7 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, repeat
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +84,8 @@ class Finder:
         """A `part` of the ids of the records that pass."""
         if named_ids(where) is None:
             return self.adapter.matching(where)[part]
-        return [id for rows in self.scan(where, 2**16) for id in rows.ids][part]
+        found = (zip(rows.numbers or repeat(0), rows.ids, strict=False) for rows in self.scan(where, 2**16))
+        return [id for _, id in sorted(chain.from_iterable(found), key=itemgetter(0))][part]
 
     def count(self, where: Filter | None) -> int:
         return self.adapter.count(where) if where is None or named_ids(where) is None else len(self.matching(where))

@@ -616,6 +616,8 @@ class Store:
             if self._with_dimension():
                 return
             settings, parts, coder = self._settings, self._existing(), None
+            if parts is None and not self._may_create:
+                raise StorageError(f"the store {self.location} has been deleted")
             states: States = {}
             manifest = settings.over(parts.codebook.manifest if parts else self._new_manifest())
             if dim is not None:
