@@ -1,24 +1,31 @@
 """Stock FAISS files, and the folders of LangChain and LlamaIndex."""
 
+import collections
 import datetime
+import io
 import json
 import os
 import pickle
 import re
 import sys
 import uuid
+import zoneinfo
 from pathlib import Path
 
 import faiss
 import numpy as np
+import pandas as pd
 import pytest
 from langchain_community.docstore.in_memory import InMemoryDocstore
 from langchain_core.documents import Document
+from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
 import vecpress
 from tests.migration.samples import read, unit_vectors
+from vecpress.adapters.faiss import CodecIndex
 from vecpress.errors import FormatError, InputError, UnsupportedError
 from vecpress.migration import open_source
+from vecpress.sources.files.pickles import load_inert, plain_value
 
 VECTORS = unit_vectors(700) + np.float32(0.3)
 LABELS = np.random.default_rng(0).permutation(700) * 3 + 10**12
@@ -121,6 +128,8 @@ def test_langchain_folder(tmp_path):
         contents, vectors = read(place)
         assert contents == [("007", "one", plain), ("b", "two", {})]
         assert np.array_equal(vectors, VECTORS[:2])
+    with open_source(tmp_path) as source:
+        assert source.own_top(VECTORS[:2], 3) == [["007", "b"], ["b", "007"]]
 
 
 def test_langchain_vectors_without_ids_stop_a_migration(tmp_path):
@@ -138,11 +147,76 @@ class MakesAFolder:
         return os.mkdir, (self.path,)
 
 
-def test_a_foreign_class_in_the_pickle_is_refused_and_not_run(tmp_path):
-    save_langchain(tmp_path, {"a": Document("one", metadata={"x": MakesAFolder(tmp_path / "ran")})}, VECTORS[:1])
-    with pytest.raises(FormatError, match=r"\.mkdir"):
-        read(tmp_path)
+def test_a_foreign_class_in_the_pickle_is_not_run_and_can_be_left_behind(tmp_path):
+    (folder := tmp_path / "saved").mkdir()
+    metadata = {"x": MakesAFolder(tmp_path / "ran"), "y": 1}
+    save_langchain(folder, {"a": Document("one", metadata=metadata)}, VECTORS[:1])
+    with pytest.raises(InputError, match=r"\.mkdir.*--leave-behind x"):
+        vecpress.migrate(folder, tmp_path / "out.parquet")
+    assert vecpress.migrate(folder, tmp_path / "out.parquet", leave_behind=["x"]).ok
+    assert read(tmp_path / "out.parquet")[0] == [("a", "one", {"y": 1})]
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("protocol", [3, 4, 5])
+def test_pickled_values_become_json(protocol):
+    paris = zoneinfo.ZoneInfo("Europe/Paris")
+    pairs = [
+        (pd.Timestamp("2024-01-02"), "2024-01-02T00:00:00"),
+        (pd.Timestamp("2024-07-02 03:04:05.5", tz=paris).as_unit("ns"), "2024-07-02T03:04:05.500000+02:00"),
+        (datetime.datetime(2024, 1, 2, tzinfo=paris), "2024-01-02T00:00:00+01:00"),
+        (datetime.datetime(2024, 1, 2, tzinfo=datetime.UTC), "2024-01-02T00:00:00+00:00"),
+        ([pd.NaT, pd.NA, np.float32("nan")], [None] * 3),
+        (np.asfortranarray([[1, 2], [3, 4]], ">i2"), [[1, 2], [3, 4]]),
+        (np.array(["a", None], object), ["a", None]),
+        (np.str_("é"), "é"),
+        ({"b", "a"}, ["a", "b"]),
+        (collections.defaultdict(list, a=(1,)), {"a": [1]}),
+    ]
+    values, expected = zip(*pairs, strict=True)
+    assert plain_value(load_inert(io.BytesIO(pickle.dumps(values, protocol)))) == list(expected)
+
+
+def test_half_a_surrogate_pair_in_a_pickle_is_replaced(tmp_path):
+    save_langchain(tmp_path, {"a": Document("x \ud835", metadata={"title": ["\udc65"]})}, VECTORS[:1])
+    assert read(tmp_path)[0] == [("a", "x \ufffd", {"title": ["\ufffd"]})]
+
+
+def test_another_pickle_beside_an_index_is_named_and_not_read(tmp_path):
+    save(tmp_path / "docs.index", "Flat")
+    (tmp_path / "docs.pkl").write_bytes(pickle.dumps(["a text"] * 700))
+    with open_source(tmp_path / "docs.index") as source:
+        assert (len(source), source.extras) == (700, ["docs.pkl"])
+
+
+@pytest.mark.parametrize("option", ["vector", "id_column", "text_column", "bytes_as"])
+def test_an_index_refuses_the_options_of_tables(tmp_path, option):
+    save(tmp_path / "a.index", "Flat")
+    save_langchain(tmp_path, {"a": Document("one")}, VECTORS[:1])
+    for place in (tmp_path / "a.index", tmp_path):
+        with pytest.raises(InputError, match=f"--{option.replace('_', '-')}"):
+            read(place, **{option: "bits"})
+
+
+@pytest.mark.parametrize("factory", ["IVF16,Flat", "IDMap,HNSW8", "IDMap,RR16,IVF16,Flat"])
+def test_an_index_gives_its_own_top_by_a_thorough_search(tmp_path, factory):
+    save(tmp_path / "a.faiss", factory, LABELS)
+    nearest = np.linalg.norm(VECTORS[:20, None] - VECTORS, axis=2).argsort(axis=1)[:, :10]
+    with open_source(tmp_path / "a.faiss") as source:
+        assert source.own_top(VECTORS[:20], 10) == LABELS[nearest].tolist()
+
+
+@pytest.mark.parametrize("labels", [None, LABELS])
+def test_a_saved_codec_index(tmp_path, labels):
+    index = CodecIndex("float32", 16, "l2")
+    index.add(VECTORS) if labels is None else index.add_with_ids(VECTORS, labels)
+    index.remove_ids([0 if labels is None else labels[0]])
+    index.save(tmp_path / "a.vecpress")
+    contents, vectors = read(tmp_path / "a.vecpress", batch_size=300)
+    assert len(contents) == 699
+    assert np.array_equal(vectors, index.reconstruct_batch([id for id, _, _ in contents]))
+    with open_source(tmp_path / "a.vecpress") as source:
+        assert source.own_top(VECTORS[:5], 3) == index.search(VECTORS[:5], 3)[1].tolist()
 
 
 def node(id, text):
@@ -172,3 +246,22 @@ def test_llama_index_folder(tmp_path, with_faiss):
     assert np.array_equal(vectors, VECTORS[:2])
     with open_source(tmp_path) as source:
         assert (source.metric, source.extras) == ("l2" if with_faiss else "cosine", ["unembedded-nodes"])
+
+
+@pytest.mark.parametrize(
+    ("docstore", "key", "fields"),
+    [
+        ("docstore.json", "embedding_dict", {"doc_id": "a", "extra_info": {"page": 1}, "relationships": {"1": "book"}}),
+        ("doc_store.json", "embeddingDict", {"metadata": {"page": 1}, "relationships": {"SOURCE": {"nodeId": "book"}}}),
+    ],
+    ids=["0.6", "TypeScript"],
+)
+def test_nodes_of_other_llama_index_releases_open_in_this_one(tmp_path, docstore, key, fields):
+    entry = {"__type__": "1", "__data__": fields | {"text": "half \ud835"}}
+    (tmp_path / docstore).write_text(json.dumps({"docstore/data": {"a": entry}}))
+    (tmp_path / "vector_store.json").write_text(json.dumps({key: {"a": VECTORS[0].tolist()}}))
+    ((_, text, metadata),), _ = read(tmp_path)
+    found = metadata_dict_to_node(metadata, text)
+    assert (found.id_, found.text, found.metadata, found.ref_doc_id) == ("a", "half \ufffd", {"page": 1}, "book")
+    with pytest.raises(InputError, match="name the folder"):
+        read(tmp_path / "vector_store.json")

@@ -8,6 +8,7 @@ import json
 import random
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -76,6 +77,11 @@ def test_csv_reads_the_same_however_it_was_saved(tmp_path, form):
         ("Report,,\n,,\n0.5,-0.25,1\n0.125,2,-3\n", [0, 1]),
         ("id,0,1,2\na,0.5,-0.25,1\nb,0.125,2,-3\n", ["a", "b"]),
         ("id,v0,v1,v2\ntotal,0.5,-0.25,1\nb,0.125,2,-3\n", ["total", "b"]),
+        ("id,v0,v1,v2\nb,0.5,-0.25,1\ntotal,0.125,2,-3\n", ["b", "total"]),
+        ("id,v0,v1,v2\n4,0.5,-0.25,1\nSubtotal,0.5,-0.25,1\n5,0.125,2,-3\nTotal,0.63,1.75,-2\n", [4, 5]),
+        ('id,vector\n4,"[0.5, -0.25, 1]"\n5,"[0.125, 2, -3]"\nTotal,\n', [4, 5]),
+        ("id,v0,v1,v2\n4.0,0.5,-0.25,1\n5.0,0.125,2,-3\n", [4, 5]),
+        ("a title\nid v0 v1 v2\n4 0.5 -0.25 1\n5 0.125 2 -3\n", [4, 5]),
         ("0.5\t-0.25\t1\n0.125\t2\t-3\n", [0, 1]),
         ("[0.5, -0.25, 1]\n[0.125, 2, -3]\n", [0, 1]),
         ('embedding\n"[0.5, -0.25, 1]"\n"[0.125, 2, -3]"\n', [0, 1]),
@@ -95,6 +101,163 @@ def test_a_damaged_first_row_is_no_title(tmp_path):
 def test_tsv_without_quoting_keeps_its_quotation_marks(tmp_path):
     contents, _ = read_text(tmp_path, 'id\ttext\tvector\na\t"Hi," she said\t[1, 2]\nb\t"open\t[3, 4]\n', "table.tsv")
     assert [text for _, text, _ in contents] == ['"Hi," she said', '"open']
+
+
+@pytest.mark.parametrize("columns", [["id", "text", "vector"], ["text", "vector"], ["vector", "text"]])
+@pytest.mark.parametrize("delimiter", "\t|")
+def test_a_quotation_over_several_unquoted_rows_swallows_none(tmp_path, columns, delimiter):
+    texts = ["a", '"We begin', "b", 'and end."', '"whole"']
+    rows = [{"id": str(row), "text": text, "vector": "[1, 2]"} for row, text in enumerate(texts)]
+    lines = [columns, *([row[name] for name in columns] for row in rows)]
+    contents, _ = read_text(tmp_path, "".join(delimiter.join(cells) + "\n" for cells in lines))
+    assert [text for _, text, _ in contents] == texts
+
+
+@pytest.mark.parametrize("delimiter", " ,\t;")
+def test_what_savetxt_writes(tmp_path, delimiter):
+    path, vectors = tmp_path / "v.txt", unit_vectors(30, 8)
+    numbered = np.c_[np.arange(100, 130), vectors]
+    names = [f"v{column}" for column in range(8)]
+    for table, header, first_id in [
+        (vectors, "", 0),
+        (vectors, "made by our model", 0),
+        (vectors, delimiter.join(names), 0),
+        (numbered, delimiter.join(["id", *names]), 100),
+    ]:
+        np.savetxt(path, table, delimiter=delimiter, header=header)
+        contents, found = read(path)
+        assert contents == [(first_id + row, None, {}) for row in range(30)]
+        assert np.array_equal(found, vectors)
+    np.savetxt(path, numbered, delimiter=delimiter)
+    with pytest.raises(InputError, match=r"--id-column v0; .*--vector v1\.\.v8; .*--vector v0\.\.v8"):
+        read(path)
+    assert read(path, id_column="v0")[0][0] == (100, None, {})
+    assert read(path, vector="v1..v8")[0][0] == (0, None, {"v0": 100})
+    assert [read(path, **it)[1].shape[1] for it in ({"id_column": "v0"}, {"vector": "v0..v8"})] == [8, 9]
+
+
+def write_frame(frame, folder, form):
+    path = folder / f"frame.{form if form in ('csv', 'parquet') else 'json'}"
+    if form == "csv":
+        frame.to_csv(path)
+    elif form == "parquet":
+        frame.to_parquet(path)
+    else:
+        frame.to_json(path, orient=form, double_precision=15, indent=2 * (form == "index"))
+    return path
+
+
+@pytest.mark.parametrize("form", ["columns", "index", "split", "table", "csv", "parquet"])
+@pytest.mark.parametrize("spread", [False, True])
+@pytest.mark.parametrize(
+    "index",
+    [pd.RangeIndex(5), pd.RangeIndex(1, 6, name="id"), pd.RangeIndex(7, 17, 2), pd.Index(list("abcde"), name="key")],
+    ids=["default", "named range", "range", "text"],
+)
+def test_what_pandas_writes_keeps_its_index_as_the_ids(tmp_path, form, spread, index):
+    vectors = unit_vectors(5, 4)
+    columns = dict(zip(["v0", "v1", "v2", "v3"], vectors.T.tolist(), strict=True))
+    frame = pd.DataFrame({"text": list("vwxyz"), "n": range(5)} | (columns if spread else {"emb": vectors.tolist()}))
+    picks = {"id_column": "key"} if (form, index.name) == ("csv", "key") else {}  # there it is a column like any other
+    contents, found = read(write_frame(frame.set_axis(index), tmp_path, form), **picks)
+    assert contents == [(id, text, {"n": n}) for n, (id, text) in enumerate(zip(index, "vwxyz", strict=True))]
+    np.testing.assert_allclose(found, vectors, atol=1e-7)
+
+
+@pytest.mark.parametrize("form", ["split", "csv", "parquet"])
+def test_an_index_that_repeats_is_metadata(tmp_path, form):
+    frame = pd.DataFrame({"vector": VECTORS.tolist()})
+    contents, _ = read(write_frame(pd.concat([frame, frame]), tmp_path, form))
+    assert [(id, *more.values()) for id, _, more in contents] == [(0, 0), (1, 1), (2, 0), (3, 1)]
+
+
+def test_json_without_names_says_what_it_needs(tmp_path):
+    path = write_frame(pd.DataFrame({"id": [4, 5], "text": ["a", "b"], "emb": VECTORS.tolist()}), tmp_path, "values")
+    with pytest.raises(InputError, match=r"no header.*--id-column or --text-column"):
+        read(path)
+    assert read(path, id_column="v0", text_column="v1")[0] == [(4, "a", {}), (5, "b", {})]
+    with pytest.raises(InputError, match=r"5 rows \(pandas' orient='index'\) or 30 \(orient='columns'\)"):
+        read(write_frame(pd.DataFrame(unit_vectors(30, 5)), tmp_path, "columns"))
+
+
+RECORDS = [{"id": id, "embedding": vector} for id, vector in zip("ab", VECTORS.tolist(), strict=True)]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        dict(zip("ab", VECTORS.tolist(), strict=True)),
+        {record["id"]: record for record in RECORDS},
+        {"model": "m", "data": RECORDS},
+        {"ids": ["a", "b"], "embeddings": VECTORS.tolist(), "uris": None, "included": ["embeddings", "uris"]},
+        {"id": ["a", "b"]} | {f"v{column}": cells for column, cells in enumerate(VECTORS.T.tolist())},
+    ],
+    ids=["ids to vectors", "ids to records", "wrapped", "columns", "a column a dimension"],
+)
+def test_other_layouts_of_json(tmp_path, value):
+    contents, vectors = read_text(tmp_path, json.dumps(value), "rows.json")
+    assert contents == [("a", None, {}), ("b", None, {})]
+    assert np.array_equal(vectors, VECTORS)
+
+
+def test_half_a_surrogate_pair_in_json_is_replaced_and_reported(tmp_path):
+    path = write_jsonl(tmp_path / "rows.jsonl", [{"text": "\ud835 \U0001d465 \\ud835", "vector": [1, 2]}])
+    assert read(path)[0] == [(0, "\ufffd \U0001d465 \\ud835", {})]
+    with open_source(path) as source:
+        assert "U+FFFD" in source.notes[-1]
+
+
+def test_a_number_that_would_lose_what_was_typed_stays_text(tmp_path):
+    contents, _ = read_text(tmp_path, 'tag,version,price,vector\n1.9,1.11,1.95,"[1, 2]"\n1.10,1.10,1.10,"[1, 2]"\n')
+    assert contents[1][2] == {"tag": "1.10", "version": "1.10", "price": 1.1}
+
+
+def test_numeric_columns_beside_the_vector_are_metadata(tmp_path):
+    for name, vector in ("embedding", [0.5, 0.25]), ("ada", unit_vectors(1)[0].tolist()):
+        contents, found = read_text(tmp_path, f'2019,2020,2021,q1,q2,{name}\n1,2,3,4,5,"{vector}"\n')
+        assert (list(contents[0][2].values()), found.tolist()) == ([1, 2, 3, 4, 5], [vector])
+    contents, found = read_text(tmp_path, "id,0,1,2,2024\na,0.5,0.25,0.75,9\n")
+    assert (contents, found.shape) == ([("a", None, {"2024": 9})], (1, 3))
+    assert read_text(tmp_path, "id,x,y,n\n1,0.5,0.25,3\n", vector="x..y")[1].tolist() == [[0.5, 0.25]]
+
+
+def test_the_notes_say_which_column_became_what(tmp_path):
+    with open_source(write_jsonl(tmp_path / "rows.jsonl", [{"UUID": "a", "body": "b", "emb": [0.5, 2]}])) as source:
+        assert source.columns == {"id": "UUID", "text": "body", "vector": "emb"}
+        assert source.notes == ["The ids are in 'UUID'; the text is in 'body'; the vectors are in 'emb'."]
+
+
+def test_an_option_is_followed_or_refused(tmp_path):
+    np.save(tmp_path / "v.npy", unit_vectors(5))
+    for option in ("vector", "id_column", "text_column"):
+        with pytest.raises(InputError, match=f"--{option.replace('_', '-')} cannot be used"):
+            read(tmp_path / "v.npy", **{option: "a"})
+        with pytest.raises(InputError, match="no column 'q'"):
+            read_text(tmp_path, "text,v0,v1\na,1,2\n", **{option: "q"})
+    with pytest.raises(InputError, match="--bytes-as cannot be used"):
+        read(tmp_path / "v.npy", bytes_as="bits")
+    assert read_text(tmp_path, "text,v0,v1\na,1,2\n", id_column="text", text_column="text")[0] == [("a", "a", {})]
+
+
+def test_vectors_that_were_quantized_already(tmp_path):
+    path, vectors = tmp_path / "v.npy", unit_vectors(30, 64)
+    packed = np.packbits(vectors > 0, axis=1)
+    for stored in (packed, (packed.astype(int) - 128).astype(np.int8)):
+        np.save(path, stored)
+        with pytest.raises(InputError, match=r"--bytes-as bits.*--bytes-as numbers"):
+            read(path)
+        assert np.array_equal(read(path, bytes_as="bits")[1], np.sign(vectors))
+        assert np.array_equal(read(path, bytes_as="numbers")[1], stored)
+    np.save(path, np.rint(vectors * 127 / np.abs(vectors).max()).astype(np.int8))
+    with open_source(path) as source:
+        assert (source.dim, "quantized already" in source.notes[-1]) == (64, True)
+
+
+def test_another_table_in_a_folder_is_no_part_of_the_first(tmp_path):
+    pq.write_table(pa.table({"uuid": ["u"], "name": ["docs"]}), tmp_path / "collections.parquet")
+    pq.write_table(pa.Table.from_pylist(make_rows(3)), tmp_path / "embeddings.parquet")
+    with pytest.raises(InputError, match=r"embeddings\.parquet have different columns"):
+        read(tmp_path)
 
 
 def test_spreadsheet_numbers(tmp_path):
@@ -133,8 +296,12 @@ def test_a_column_has_one_type_throughout(tmp_path):
         ("id,x,y\n1,0.5,0.25\n2,0.5,0.75\n", "numbered columns"),
         ("0,0.5,0.25\n1,0.5,0.75\n2,0.1,0.2\n", "no header"),
         ("id,v0,v1\n,m,m\n1,0.5,0.25\n", "record 1 .* nothing in 'id'"),
-        ('id,vector\n1,"[1, 2]"\nTotal,\n', "last row .* total"),
-        ("id,v0,v1\na,1,2\nb,3,4\nTotal,9,9\n", "last row .* total"),
+        ("Report\n0,0.5,0.25\n1,0.5,0.75\n2,0.1,0.2\n", "--id-column v0"),
+        ("0.5,0.25,1\n0.5,0.75,0\n0.1,0.2,1\n", r"'v2' holds whole numbers.*--vector v0\.\.v1"),
+        ('id,q1,q2,embedding\n1,4,5,"[0.1 0.2 ... 0.3]"\n', r"'embedding'.* cut short with '\.\.\.'"),
+        ('id,ada\n1,"[0.1, 0.2, ..., 0.3]"\n', "'ada'.* cut short"),
+        ("id,q1,q2,embedding\n1,4,5,AACAPw==\n", "'embedding'.* holds 'AACAPw=='"),
+        ('id,q1,q2,ada\n1,4,5,"[0.1, 0.2]"\n', r"several vectors \('ada', 'q1\.\.q2'\)"),
         ("a,0.5,0.25\nb,0.5,0.75\n", "no header"),
         ('id,id,vector\n1,2,"[1, 2]"\n', "2 columns named 'id'"),
         ('id,vector,embedding\n1,"[1, 2]","[1, 2]"\n', "several vectors .* --vector"),

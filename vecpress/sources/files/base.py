@@ -1,34 +1,29 @@
 """What the readers and writers of files share."""
 
 import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+import jiter
 import numpy as np
 
 from vecpress.arrays import Floats
-from vecpress.errors import FormatError, VecpressError
+from vecpress.errors import FormatError, InputError, VecpressError
 from vecpress.records import Batch
-from vecpress.sources.base import Source
+from vecpress.sources.base import Picks, Source
 
 FORMAT_VERSION = 1  # of the header that vecpress puts into a Parquet file, or beside a FAISS file
 
 Header = dict[str, Any]
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Picks:
-    """What the user says of a source that does not say it itself."""
-
-    vector: str | None = None  # the column, array, index or named vector to read
-    id_column: str | None = None
-    text_column: str | None = None
+# In JSON text, an escaped backslash, a whole surrogate pair, or (group 1) half of one.
+_SURROGATE_ESCAPES = re.compile(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
+MENDED = "Some text held half of a surrogate pair, which is not valid Unicode. It was replaced by U+FFFD."
 
 
 class FileSource(Source):
@@ -36,10 +31,12 @@ class FileSource(Source):
 
     kind: str  # for messages, such as "a Parquet file"
     header: Header | None = None  # if vecpress wrote it
+    notes: list[str]
 
     def __init__(self, path: Path, files: Iterable[Path] | None = None) -> None:
         self.location = str(path)
         self.files = list(files or [path])
+        self.notes = []
         self._stamps = self._stamp()
 
     @abstractmethod
@@ -58,6 +55,27 @@ class FileSource(Source):
     def _stamp(self) -> list[tuple[int, int]]:
         return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, self.files)]
 
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def _refuse_picks(self, picks: Picks, *usable: str) -> None:
+        for name, value in vars(picks).items():
+            if value is not None and name not in usable:
+                option = "--" + name.replace("_", "-")
+                raise InputError(f"{option} cannot be used: {self.location} is {self.kind}, which has no such choice")
+
+    def _parse_json(self, data: bytes) -> Any:
+        """Python writes half a surrogate pair, as is common in text from PDFs, without complaint."""
+        try:
+            return jiter.from_json(data, catch_duplicate_keys=True)
+        except ValueError:
+            mended = _SURROGATE_ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+            if mended == data:
+                raise
+        self._note(MENDED)
+        return jiter.from_json(mended, catch_duplicate_keys=True)
+
     def _adopt(self, header: Header) -> None:
         """Believe what vecpress noted when it wrote the file."""
         if header["format"] > FORMAT_VERSION:
@@ -70,10 +88,12 @@ class FileWriter(ABC):
     """Writes a new file, which is whole and durable once `finish` has returned."""
 
     @abstractmethod
-    def write(self, batch: Batch) -> None: ...
+    def write(self, batch: Batch) -> None:
+        """Append the records of `batch`."""
 
     @abstractmethod
-    def finish(self) -> None: ...
+    def finish(self) -> None:
+        """Complete the file, and sync it to disk."""
 
     @abstractmethod
     def close(self) -> None:
@@ -98,6 +118,11 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while chunk := list(islice(remaining, size)):
         yield chunk
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few `names`, for a message."""
+    return ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
 
 
 def unreadable_rows(count: int, dim: int) -> Floats:

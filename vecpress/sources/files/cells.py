@@ -19,13 +19,16 @@ from vecpress.sources.files.base import as_floats, unreadable_rows
 
 _WRAPPER = re.compile(r"np\.float\d+|array|tensor|,\s*dtype=[\w.]+")  # what NumPy and torch print round the numbers
 _BRACKETS = str.maketrans("[](){}\N{MINUS SIGN}", "      -")
+_SPREADSHEET = str.maketrans(",\N{MINUS SIGN}", ".-")
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+NUMBER = re.compile(r"\s*[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?|NaN|nan")
 
 # A column of text takes the first of these types that all of its cells have. "007" and "+44" have none.
 TEXT_TYPES: dict[re.Pattern[str], Callable[[str], Any]] = {
     INTEGER: int,
-    re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?|NaN|nan"): float,
+    FRACTION: float,
     re.compile("true|false", re.IGNORECASE): lambda text: text.lower() == "true",
 }
 # Only in a file with semicolons. "1,234" could also be a thousand, and stays text.
@@ -34,6 +37,13 @@ DECIMAL_COMMA = re.compile(r"(?!-?[1-9][0-9]{0,2},[0-9]{3}$)-?(0|[1-9][0-9]{0,14
 
 def typed(text: str) -> Any:
     return next((convert(text) for pattern, convert in TEXT_TYPES.items() if pattern.fullmatch(text)), text)
+
+
+def parse_number(cell: Any) -> float | None:
+    """The number in a cell, which may be text with a decimal comma. None if it holds anything else."""
+    if isinstance(cell, str):
+        return float(cell.translate(_SPREADSHEET)) if NUMBER.fullmatch(cell) else None
+    return float(cell) if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool) else None
 
 
 def parse_vector(cell: Any) -> Floats | None:

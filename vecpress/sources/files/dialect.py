@@ -9,23 +9,23 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from vecpress.errors import FormatError, InputError
+from vecpress.errors import FormatError
+from vecpress.sources.files.cells import NUMBER, parse_vector
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 30
 HEAD_CHARACTERS = 1 << 22
 MAX_CELL = 2**31 - 1
-NUMBER = re.compile(r"\s*[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _DECIMAL_COMMAS = re.compile(rf"{NUMBER.pattern}[;\t]")
-_TOTAL = re.compile(r"\s*(grand )?totals?[\s:]*", re.IGNORECASE)
-
-
-class BadRowError(FormatError):
-    """A row's quotation marks or number of cells are wrong."""
+_COMMENT_MARK = re.compile(r"^#\s*(?=\w)")  # np.savetxt puts one before the header
+_ENDS_IN_NUMBERS = re.compile(r"\d +\S*\d\s*$")  # or in numbered names
+_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
+    """How a file is cut into cells, and where its rows start."""
+
     names: list[str]  # of the columns; empty for one that has none
     skipped_lines: int  # the titles and the header
     delimiter: str = "\t"
@@ -42,7 +42,6 @@ class Layout:
 
     def rows(self, path: Path) -> Iterator[list[str]]:
         """The cells of each row below the header that is not empty."""
-        cells = [""]
         with path.open(encoding="utf-8-sig", newline="") as lines:
             reader = self.reader(islice(lines, self.skipped_lines, None))
             try:
@@ -52,15 +51,28 @@ class Layout:
                     if cells[0].strip() != self.names[0] or list(map(str.strip, cells)) != self.names:
                         yield cells  # joined files repeat the header
             except csv.Error as error:
-                raise BadRowError(f"line {self.skipped_lines + reader.line_num:,} of {path}: {error}") from error
-        if _TOTAL.fullmatch(cells[0]):
-            raise InputError(
-                f"the last row of {path} looks like a spreadsheet's total, not a record. Delete it; or, if it is a "
-                "record, move it above another"
-            )
+                raise FormatError(f"line {self.skipped_lines + reader.line_num:,} of {path}: {error}") from error
+
+    def with_quoting_of(self, path: Path) -> "Dialect":
+        """Many programs join cells without quoting them, and a quotation mark in a text must not swallow rows.
+
+        A file is such if the first line that no CSV writer would end a record with is a whole record, like the next.
+        """
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            lines = filter(str.strip, islice(file, self.skipped_lines, None))
+            odd = next((line for line in lines if '"' in line and self._has_stray_quote(line)), None)
+            rows = [line.split(self.delimiter) for line in (odd, next(lines, None)) if line]
+        is_unquoted = len(self.names) > 1 and rows and all(self.fits(row) and holds_vector(row) for row in rows)
+        return replace(self, quoted=not is_unquoted)
+
+    def _has_stray_quote(self, line: str) -> bool:
+        """A mark inside a cell counts in TSV only: people who type CSV leave it bare, yet quote other cells."""
+        delimiter = re.escape(self.delimiter)
+        bare = re.sub(rf"(?:^|(?<={delimiter})) *{_QUOTED.pattern}(?={delimiter}|\s*$)", "", line)
+        return '"' in bare if self.delimiter == "\t" else bare.startswith('"') or f'{self.delimiter}"' in bare
 
 
-def possible_headers(path: Path) -> Iterator[tuple[Layout, list[list[str]]]]:
+def possible_headers(path: Path) -> Iterator[tuple[Dialect, list[list[str]]]]:
     """Each of the first lines as if it were the header, with the first rows below it.
 
     The dialect is sniffed from that line alone, since titles and the commas inside vectors would outvote it.
@@ -71,34 +83,48 @@ def possible_headers(path: Path) -> Iterator[tuple[Layout, list[list[str]]]]:
     if head and "\0" in head[0]:
         raise UnicodeError("it may be UTF-16")
     for number, line in enumerate(head[:MAX_TITLE_LINES], 1):
-        layout = _sniffed(line, number)
-        for top in _first_rows(layout, [line]):
-            yield replace(layout, names=list(map(str.strip, top))), _first_rows(layout, head[number:])
+        dialect = _sniffed(line, number)
+        for top in _first_rows(dialect, [_COMMENT_MARK.sub("", line)]):
+            yield replace(dialect, names=list(map(str.strip, top))), _first_rows(dialect, head[number:])
 
 
 def filled(cells: list[str]) -> list[str]:
     return list(filter(str.strip, cells))
 
 
+def holds_vector(cells: list[str]) -> bool:
+    """Whether most cells have a number, or one has several."""
+    numbers = sum(1 for cell in cells if NUMBER.fullmatch(cell))
+    return numbers >= max(len(filled(cells)) - numbers, 2) or has_vector_cell(cells)
+
+
+def has_vector_cell(cells: list[str]) -> bool:
+    """Whether a cell has several numbers. One with a decimal comma does not count as two."""
+    return any(not NUMBER.fullmatch(cell) and parse_vector(cell) is not None for cell in cells)
+
+
 def _is_filled(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def _sniffed(line: str, number: int) -> Layout:
-    start, layout = line.strip("\r\n")[:2000], Layout([], number)
+def _sniffed(line: str, number: int) -> Dialect:
+    start, dialect = line.strip("\r\n")[:2000], Dialect([], number)
     delimiters = ";\t" if _DECIMAL_COMMAS.match(start) else DELIMITERS
+    if start.lstrip().startswith("["):
+        return dialect
+    if set(delimiters).isdisjoint(start) and (start.startswith("#") or _ENDS_IN_NUMBERS.search(line[-200:])):
+        return replace(dialect, delimiter=" ", spaced=True)
     with suppress(csv.Error):  # one column
-        if not start.lstrip().startswith("["):
-            dialect = csv.Sniffer().sniff(start, delimiters)
-            return replace(layout, delimiter=dialect.delimiter, spaced=bool(dialect.skipinitialspace))
-    return layout
+        found = csv.Sniffer().sniff(start, delimiters)
+        return replace(dialect, delimiter=found.delimiter, spaced=bool(found.skipinitialspace))
+    return dialect
 
 
-def _first_rows(layout: Layout, lines: list[str]) -> list[list[str]]:
+def _first_rows(dialect: Dialect, lines: list[str]) -> list[list[str]]:
     rows: list[list[str]] = []
-    for quoted in (True, False) if layout.delimiter == "\t" else (True,):
+    for quoted in (True, False):
         with suppress(csv.Error):
-            rows.extend(islice(filter(_is_filled, replace(layout, quoted=quoted).reader(lines)), 8))
+            rows.extend(islice(filter(_is_filled, replace(dialect, quoted=quoted).reader(lines)), 8))
         if rows:
             break
     return rows

@@ -1,17 +1,18 @@
 """Getting the vectors back out of a stock FAISS index."""
 
 import mmap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import faiss
 import numpy as np
 
-from vecpress.arrays import Floats, Ints, Metric
+from vecpress.arrays import Bytes, Floats, Ints, Metric, unit_rows
 from vecpress.errors import FormatError, UnsupportedError
-from vecpress.records import Batch, Content
-from vecpress.sources.files.base import chunks, unreadable_rows
+from vecpress.sources.files.base import unreadable_rows
+from vecpress.sources.files.labelled import LabelledIndex
 
 # Other kinds cannot reconstruct their vectors, return noise, or crash the process when they try.
 EXACT = {"IndexFlat", "IndexFlatL2", "IndexFlatIP", "IndexIVFFlat"}
@@ -21,24 +22,23 @@ LOSSY = {
     *("IndexRaBitQ", "IndexRaBitQFastScan", "IndexIVFRaBitQ"),
     *("IndexResidualQuantizer", "IndexLocalSearchQuantizer", "IndexIVFResidualQuantizer"),
 }
-NO_LABEL = -1  # no index has it, so a record given with it is reported as unreadable
+THOROUGH = {"nprobe": 1 << 20, "efSearch": 512, "k_factor_rf": 16}  # what an index misses would pass for a misreading
 METRICS: dict[int, Metric] = {faiss.METRIC_L2: "l2", faiss.METRIC_INNER_PRODUCT: "dot"}
 
 
-class StockIndex:
-    """A FAISS file, mapped into memory. `labels` [n] are the ids that its searches return."""
+class StockIndex(LabelledIndex):
+    """The FAISS file at `path`, mapped into memory; or `data`, from `faiss.serialize_index`, which `path` names."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | str, data: Bytes | None = None) -> None:
         self.path = path
-        with path.open("rb") as file:
-            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._map = _mapped(Path(path)) if data is None else data
         self.index = _read(path, self._map)
-        self.dim: int = self.index.d
+        self.dim = self.index.d
         if self.index.metric_type not in METRICS:
             raise UnsupportedError(f"{path} uses FAISS metric {self.index.metric_type}, not L2 or inner product")
         self.metric = METRICS[self.index.metric_type]
-        self.lossy: str | None = None
         self._undo: list[Callable[[Floats], Floats]] = []  # the transforms' inverses, innermost first
+        self.keeps_labels = False  # whether they stay as they are when rows are removed, unlike positions
         self.labels = self._unwrap(self.index)
         if len(self.labels) != self.index.ntotal:
             raise FormatError(
@@ -48,36 +48,41 @@ class StockIndex:
         self._order = None if is_sorted else np.argsort(self.labels, kind="stable")
 
     def read(self, labels: Ints) -> Floats:
-        """The vectors [n, dim] with these labels; NaN for a label that the index lacks."""
         vectors = unreadable_rows(len(labels), self.dim)
         if len(self.labels):
             places = np.searchsorted(self.labels, labels, sorter=self._order).clip(max=len(self.labels) - 1)
             rows = places if self._order is None else self._order[places]
             known = self.labels[rows] == labels
-            found = self._holder.reconstruct_batch(rows[known])
-            for undo in self._undo:
-                found = undo(found)
-            vectors[known] = found
-        if hasattr(mmap, "MADV_DONTNEED"):  # or every page that was read would stay resident
-            self._map.madvise(mmap.MADV_DONTNEED)
+            vectors[known] = self.rows(rows[known])
         return vectors
 
-    def labelled(self, ids: dict[int, Any], contents: dict[Any, Content]) -> list[tuple[int, Content]]:
-        """Each label with its record. A vector without an id, or an id without a record, cannot be read."""
-        records = [(label, contents[id]) if id in contents else (NO_LABEL, (id, None, {})) for label, id in ids.items()]
-        orphans = np.setdiff1d(self.labels, list(ids)).tolist()
-        return records + [(NO_LABEL, (f"row {label} (no id)", None, {})) for label in orphans]
+    def rows(self, places: Ints) -> Floats:
+        """The vectors [n, dim] at these `places` [n] in `labels`."""
+        vectors: Floats = self._holder.reconstruct_batch(places)
+        for undo in self._undo:
+            vectors = undo(vectors)
+        if isinstance(self._map, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            self._map.madvise(mmap.MADV_DONTNEED)  # or every page that was read would stay resident
+        return vectors
 
-    def with_records(self, records: Iterable[tuple[int, Content]], batch_size: int) -> Iterator[Batch]:
-        """Batches of records that are kept elsewhere, each given with the label of its vector."""
-        for chunk in chunks(records, batch_size):
-            labels, contents = zip(*chunk, strict=True)
-            ids, documents, metadata = zip(*contents, strict=True)
-            yield Batch(ids, self.read(np.array(labels, np.int64)), documents, metadata)
+    def search(self, queries: Floats, k: int, metric: Metric) -> tuple[Floats, Ints]:
+        distances, labels = self.index.search(unit_rows(queries) if metric == "cosine" else queries, k)
+        if self.index.metric_type != faiss.METRIC_L2:
+            return distances, labels
+        return 1 - distances / 2 if metric == "cosine" else -distances, labels
+
+    def nearest(self, queries: Floats, k: int) -> Ints:
+        index = _read(self.path, self._map)  # afresh, since reading vectors changes an index's maps
+        for name, value in THOROUGH.items():
+            with suppress(RuntimeError):  # this kind of index has no such setting
+                faiss.ParameterSpace().set_index_parameter(index, name, value)
+        labels: Ints = index.search(queries, k)[1]
+        return labels
 
     def _unwrap(self, index: Any) -> Ints:
         """Find the index that holds the vectors, and give the labels that its rows have outside `index`."""
         index = faiss.downcast_index(index)
+        self.keeps_labels |= isinstance(index, faiss.IndexIDMap | faiss.IndexIVF)
         if isinstance(index, faiss.IndexIDMap):
             labels: Ints = faiss.vector_to_array(index.id_map)[self._unwrap(index.index)]
             return labels
@@ -117,7 +122,12 @@ class StockIndex:
         return undo
 
 
-def _read(path: Path, mapped: mmap.mmap) -> Any:
+def _mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _read(path: Path | str, mapped: mmap.mmap | Bytes) -> Any:
     """No array in a file can be larger than the file, whatever a damaged header claims."""
     usual_limit = faiss.get_deserialization_vector_byte_limit()
     faiss.set_deserialization_vector_byte_limit(max(len(mapped), 1 << 28))

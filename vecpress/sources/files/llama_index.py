@@ -1,21 +1,23 @@
 """A folder from LlamaIndex's `StorageContext.persist`, with its simple vector store or with FAISS."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jiter
-
+from vecpress.arrays import Floats
 from vecpress.errors import InputError
-from vecpress.records import Batch, Content
-from vecpress.sources.files.base import FileSource, Picks, chunks, unreadable_rows
+from vecpress.records import Batch, Content, Id
+from vecpress.sources.base import Picks
+from vecpress.sources.files.base import FileSource, chunks, listed, reading, unreadable_rows
 from vecpress.sources.files.cells import json_value, stack_vectors, usual_length
 from vecpress.sources.files.faiss_index import StockIndex
 
 SUFFIX = "vector_store.json"
 EMPTY_STORE_BYTES = 100  # LlamaIndex always writes a store for images, which is this small when it is unused
-SOURCE_RELATIONSHIP = "1"
+RELATIONSHIPS = {"SOURCE": "1", "PREVIOUS": "2", "NEXT": "3", "PARENT": "4", "CHILD": "5"}
+NODE_CLASSES = {"2": "ImageNode", "3": "IndexNode"}  # by the docstore's type, for releases that wrote no class name
 
 
 class LlamaIndexFolder(FileSource):
@@ -25,22 +27,31 @@ class LlamaIndexFolder(FileSource):
 
     def __init__(self, path: Path, picks: Picks) -> None:
         super().__init__(path, sorted(path.glob("*.json")))
+        self._refuse_picks(picks, "vector")
         stores = {
             file.name.removesuffix(SUFFIX).rstrip("_") or "default": file
-            for file in path.glob(f"*{SUFFIX}")
+            for file in sorted(path.glob(f"*{SUFFIX}"), reverse=True)  # newer releases leave the older name behind
             if file.stat().st_size > EMPTY_STORE_BYTES or not _is_json(file)
         }
-        chosen = picks.vector or "default"
-        if chosen not in stores:
-            raise InputError(f"{path} has no vectors in a {chosen!r} store; those with vectors are {sorted(stores)}")
-        nodes = _load(path / "docstore.json").get("docstore/data", {})
-        contents = {id: _content(id, _data(node)) for id, node in nodes.items()}
+        if not stores:
+            raise InputError(f"{path} holds LlamaIndex nodes but no vectors. If they are in a database, name that")
+        if (chosen := picks.vector or "default") not in stores:
+            raise InputError(
+                f"{path} has no vector store {chosen!r}; choose one of {listed(list(stores))} with --vector"
+            )
+        docstore = next(file for name in ("docstore.json", "doc_store.json") if (file := path / name).exists())
+        self._note(
+            f"Ids, text and metadata are those of the nodes in {docstore.name}; vectors, {stores[chosen].name}'s."
+        )
+        nodes = self._load(docstore).get("docstore/data", {})
+        contents = {id: _content(id, self._data(entry), entry.get("__type__")) for id, entry in nodes.items()}
         self._stock = None if _is_json(stores[chosen]) else StockIndex(stores[chosen])
         if self._stock:
             self.dim, self.metric, self.lossy = self._stock.dim, self._stock.metric, self._stock.lossy
-            self._records = self._stock.labelled(_node_ids(path), contents)
+            self._ids = self._node_ids(path)
+            self._records = self._stock.labelled(self._ids, contents)
         else:
-            embeddings = _load(stores[chosen])["embedding_dict"]
+            embeddings = self._embeddings(stores[chosen])
             cells = [vector if id in contents else None for id, vector in embeddings.items()]
             self.dim, self.metric = usual_length(list(embeddings.values())[:64]) or 1, "cosine"
             self._vectors = stack_vectors(cells, self.dim) if cells else unreadable_rows(0, self.dim)
@@ -52,6 +63,9 @@ class LlamaIndexFolder(FileSource):
     def __len__(self) -> int:
         return len(self._records)
 
+    def own_top(self, queries: Floats, k: int) -> list[list[Id]] | None:
+        return self._stock.top_ids(queries, k, self._ids) if self._stock else None
+
     def _batches(self, batch_size: int) -> Iterator[Batch]:
         if self._stock:
             yield from self._stock.with_records(self._records, batch_size)
@@ -60,6 +74,29 @@ class LlamaIndexFolder(FileSource):
             ids, documents, metadata = zip(*(content for _, content in chunk), strict=True)
             yield Batch(ids, self._vectors[[row for row, _ in chunk]], documents, metadata)
 
+    def _load(self, path: Path) -> Any:
+        with reading(path, "LlamaIndex's JSON"):
+            return self._parse_json(path.read_bytes())
+
+    def _data(self, entry: dict[str, Any]) -> Any:
+        data = entry["__data__"]
+        return self._parse_json(data.encode()) if isinstance(data, str) else data
+
+    def _embeddings(self, path: Path) -> Any:
+        store = _snake_case(self._load(path))
+        if "embedding_dict" not in store:
+            raise InputError(f"{path} has no embedding_dict, so it is not LlamaIndex's simple vector store")
+        return store["embedding_dict"]
+
+    def _node_ids(self, folder: Path) -> dict[int, Any]:
+        """The node id of each FAISS label."""
+        if (folder / "id_map.json").exists():  # FaissMapVectorStore's
+            pairs = self._load(folder / "id_map.json")["faiss_id_to_node_id_map"]
+        else:
+            indexes = map(self._data, self._load(folder / "index_store.json")["index_store/data"].values())
+            pairs = {label: id for index in indexes for label, id in index.get("nodes_dict", {}).items()}
+        return {int(label): id for label, id in pairs.items() if label.isdecimal()}
+
 
 def _is_json(path: Path) -> bool:
     """With FAISS, the file of the same name is a binary index."""
@@ -67,29 +104,34 @@ def _is_json(path: Path) -> bool:
         return file.read(1) == b"{"
 
 
-def _load(path: Path) -> Any:
-    return jiter.from_json(path.read_bytes())
-
-
-def _data(entry: dict[str, Any]) -> Any:
-    data = entry["__data__"]
-    return jiter.from_json(data.encode()) if isinstance(data, str) else data
-
-
-def _node_ids(folder: Path) -> dict[int, Any]:
-    """The node id of each FAISS label."""
-    if (folder / "id_map.json").exists():  # FaissMapVectorStore's
-        pairs = _load(folder / "id_map.json")["faiss_id_to_node_id_map"]
-    else:
-        indexes = _load(folder / "index_store.json")["index_store/data"].values()
-        pairs = {label: id for index in indexes for label, id in _data(index).get("nodes_dict", {}).items()}
-    return {int(label): id for label, id in pairs.items()}
-
-
-def _content(id: str, node: dict[str, Any]) -> Content:
+def _content(id: str, stored: dict[str, Any], stored_type: Any) -> Content:
+    node = _current(id, stored)
     text = node["text"] if "text" in node else (node.get("text_resource") or {}).get("text")
-    parent = node.get("relationships", {}).get(SOURCE_RELATIONSHIP, {}).get("node_id", "None")
+    parent = node["relationships"].get(RELATIONSHIPS["SOURCE"], {}).get("node_id", "None")
     rest = node | {"embedding": None} | ({"text": ""} if "text" in node else {})
-    own = {"_node_content": json.dumps(rest, ensure_ascii=False), "_node_type": node.get("class_name", "TextNode")}
+    kind = node.get("class_name") or NODE_CLASSES.get(stored_type, "TextNode")
+    own = {"_node_content": json.dumps(rest, ensure_ascii=False), "_node_type": kind}
     parents = dict.fromkeys(("document_id", "doc_id", "ref_doc_id"), parent)
-    return id, text, parents | json_value(node.get("metadata", {})) | own | {"ref_doc_id": parent}
+    return id, text, parents | json_value(node["metadata"]) | own | {"ref_doc_id": parent}
+
+
+def _current(id: str, stored: dict[str, Any]) -> dict[str, Any]:
+    """A node as today's LlamaIndex writes it, also from release 0.6 and from LlamaIndex.TS."""
+    node = _snake_case(stored)
+    place = node.pop("node_info", None) or {}
+    node |= {f"{end}_char_idx": place[end] for end in ("start", "end") if end in place}
+    node |= {"id_": id, "metadata": node.pop("extra_info", None) or node.get("metadata") or {}}
+    related = (node.get("relationships") or {}).items()
+    return node | {"relationships": {RELATIONSHIPS.get(kind, kind): _related(other) for kind, other in related}}
+
+
+def _related(other: Any) -> Any:
+    if isinstance(other, list):
+        return list(map(_related, other))
+    if isinstance(other, str):
+        return {"node_id": other}
+    return {"node_id": other["nodeId"], "metadata": other.get("metadata", {})} if "nodeId" in other else other
+
+
+def _snake_case(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key if key.islower() else re.sub("(?=[A-Z])", "_", key).lower(): value for key, value in fields.items()}

@@ -4,6 +4,7 @@ import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,8 +15,10 @@ from numpy.typing import NDArray
 from vecpress.arrays import Floats
 from vecpress.errors import FormatError, InputError
 from vecpress.records import Batch
-from vecpress.sources.files.base import FileSource, Picks, as_floats
-from vecpress.sources.files.table import HEAD_ROWS, VECTOR_NAMES, Row, Table
+from vecpress.sources.base import Picks
+from vecpress.sources.files.base import FileSource, as_floats
+from vecpress.sources.files.columns import VECTOR_NAMES
+from vecpress.sources.files.table import HEAD_ROWS, Row, Table
 
 
 class Npy(FileSource):
@@ -23,7 +26,9 @@ class Npy(FileSource):
 
     def __init__(self, path: Path, picks: Picks) -> None:
         super().__init__(path)
+        self._refuse_picks(picks, "bytes_as")
         self._count, self.dim = self._map().shape
+        self._note("Each row is a vector, and its id is its number, from 0. There is no text.")
 
     def _map(self) -> NDArray[Any]:
         """[n, dim]. Each batch has a map of its own, so that the pages that were read do not stay resident."""
@@ -80,7 +85,7 @@ class Npz(Table):
         if not picks.vector:  # an array of queries may lie beside the documents', under any name
             matrices = [name for name in head if len(shapes[name]) == 2]
             named = [name for name in matrices if name.lower() in VECTOR_NAMES] or matrices
-            picks = Picks(named[0] if len(named) == 1 else None, picks.id_column, picks.text_column)
+            picks = replace(picks, vector=named[0] if len(named) == 1 else None)
         self._find_columns(head, picks)
         self._count: int = shapes[self.vector_columns[0]][0]
         self._columns = [name for name in head if shapes[name][0] == self._count and name not in self.extras]
@@ -88,6 +93,7 @@ class Npz(Table):
         for name in self.extras:
             if name in (self.id_column, self.text_column):
                 raise InputError(f"{path} has {self._count:,} vectors, and {shapes[name][0]:,} entries in {name!r}")
+        self._settle_columns()
 
     def __len__(self) -> int:
         return self._count

@@ -13,15 +13,17 @@ from vecpress.arrays import Floats
 from vecpress.errors import InputError
 from vecpress.extras import requires_extra
 from vecpress.records import Batch
-from vecpress.sources.files.base import FileWriter, Header, Picks, as_floats, make_durable
+from vecpress.sources.base import Picks
+from vecpress.sources.files.base import FileWriter, Header, as_floats, make_durable
 from vecpress.sources.files.cells import stack_vectors, typed
-from vecpress.sources.files.table import HEAD_ROWS, Row, Table
+from vecpress.sources.files.table import HEAD_ROWS, INDEX, Row, Table
 
 with requires_extra("parquet"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
 HEADER_KEY = b"vecpress"
+SEARCHED_ROWS = 1024  # for the first filled cells of each column
 READ_BUFFER = 1 << 20  # without one, a whole row group is read at once
 # How the id column is written. Ids of mixed types are written as JSON, so that 7 and "7" stay apart.
 ID_TYPES = {"int": pa.int64(), "str": pa.string(), "json": pa.string()}
@@ -33,29 +35,50 @@ class Parquet(Table):
     def __init__(self, path: Path, picks: Picks, files: list[Path] | None = None) -> None:
         super().__init__(path, files)
         self._root = path
-        counts = [pq.read_metadata(file).num_rows for file in self.files]
-        self._count: int = sum(counts)
-        if not self._count:
+        counts = {file: pq.read_metadata(file).num_rows for file in self.files}
+        self._count: int = sum(counts.values())
+        self._parts = [file for file in self.files if counts[file]]
+        if not self._parts:
             raise InputError(f"{path} holds no records")
-        with _open(next(file for file, count in zip(self.files, counts, strict=True) if count)) as first:
+        self._check_parts_are_alike()
+        with _open(self._parts[0]) as first:
             if header := (first.metadata.metadata or {}).get(HEADER_KEY):
                 self._adopt(orjson.loads(header))
-            head = next(first.iter_batches(HEAD_ROWS, use_threads=False))
-        cells = {name: _cells(head[name]) for name in head.schema.names}
+            head = next(first.iter_batches(SEARCHED_ROWS, use_threads=False))
+            self.index_column, numbers = _pandas_index(first)
+        cells = {name: _first_cells(head[name]) for name in head.schema.names}
+        if self.index_column and numbers:
+            cells[self.index_column] = list(numbers[:HEAD_ROWS])
         if self.header:  # its first records may have no vector
             cells["embedding"] = [np.zeros(self.header["dim"])]
         self._find_columns(cells, picks)
+        self._settle_columns()
+
+    def _check_parts_are_alike(self) -> None:
+        """Parts may gain or lose a column of metadata, but another table in the folder is no part of this one."""
+        names = set(pq.read_schema(self._parts[0]).names)
+        for part in self._parts[1:]:
+            others = set(pq.read_schema(part).names)
+            if 2 * len(names & others) < max(len(names), len(others)):
+                raise InputError(f"{self._parts[0]} and {part} have different columns; name the file to read")
 
     def __len__(self) -> int:
         return self._count
 
     def _chunks(self, size: int) -> Iterator[tuple[Floats, list[Row]]]:
-        for path in self.files:
+        for path in self._parts:
             partition = _partition_keys(path.relative_to(self._root))
             with _open(path) as file:
                 names = [name for name in file.schema_arrow.names if name not in self.extras]
+                if missing := [name for name in self.vector_columns if name not in names]:
+                    raise InputError(f"{path} lacks the column {missing[0]!r}, which {self._parts[0].name} has")
+                index, numbers = _pandas_index(file)
+                index_cells = iter(numbers)
                 for part in file.iter_batches(size, columns=names, use_threads=False):
                     rows = [partition.copy() for _ in range(len(part))]
+                    if index:
+                        for row, number in zip(rows, index_cells, strict=False):
+                            row[index] = number
                     for name in names:
                         if name not in self.vector_columns:
                             for row, cell in zip(rows, _cells(part[name]), strict=True):
@@ -122,6 +145,25 @@ class ParquetWriter(FileWriter):
 
 def _open(path: Path) -> Any:
     return pq.ParquetFile(path, buffer_size=READ_BUFFER, pre_buffer=False, page_checksum_verification=True)
+
+
+def _pandas_index(file: Any) -> tuple[str | None, range]:
+    """The name of the index that pandas wrote, and its values if they are a range, which has no column."""
+    indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    if len(indexes) != 1:
+        return None, range(0)
+    (index,) = indexes
+    if isinstance(index, str):
+        return index, range(0)
+    numbers, name = range(index["start"], index["stop"], index["step"]), index["name"]
+    is_stale = len(numbers) != file.metadata.num_rows  # Arrow keeps the note when it filters or joins tables
+    if is_stale or name in file.schema_arrow.names or (name is None and numbers == range(len(numbers))):
+        return None, range(0)
+    return INDEX if name is None else str(name), numbers
+
+
+def _first_cells(column: Any) -> list[Any]:
+    return _cells((column.drop_null() if column.null_count else column)[:HEAD_ROWS])
 
 
 def _is_number(kind: Any) -> Any:

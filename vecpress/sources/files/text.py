@@ -1,10 +1,8 @@
 """Tables written as text. Parsing is slow, so it is done once, into a temporary file that later passes read."""
 
-import re
 import tempfile
-from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,36 +10,33 @@ import jiter
 
 from vecpress.arrays import Floats
 from vecpress.errors import FormatError, InputError, StorageError
-from vecpress.sources.files.base import Picks, chunks
+from vecpress.sources.base import Picks
+from vecpress.sources.files.base import chunks
 from vecpress.sources.files.spool import Spool
 from vecpress.sources.files.table import HEAD_ROWS, Row, Table
 
 CHUNK_ROWS = 1024
-HEAD_CHARACTERS = 1 << 20
-_ARRAY_OF_ROWS = re.compile(r"\s*\[\s*(\{|\[[^\]]*\]\s*,)")
 
 
 class TextTable(Table):
-    def __init__(self, path: Path, picks: Picks, header: Sequence[str] = ()) -> None:
-        super().__init__(path)
+    """A subclass passes its parsed rows to `_read` when it opens."""
+
+    def _read(self, rows: Iterable[Row], picks: Picks, header: Sequence[str] = ()) -> None:
         self._count = 0
-        parsed = chunks(self._parse(path), CHUNK_ROWS)
+        parsed = chunks(rows, CHUNK_ROWS)
         first = next(parsed, None)
         if first is None:
-            raise InputError(f"{path} holds no records")
-        names = dict.fromkeys(chain(header, *first))
-        self._find_columns({name: [row[name] for row in first if name in row][:HEAD_ROWS] for name in names}, picks)
+            raise InputError(f"{self.location} holds no records")
+        self._find_columns({name: _first_cells(first, name) for name in dict.fromkeys(chain(header, *first))}, picks)
         self._spool = Spool[tuple[Floats, list[Row]]]()
         try:
-            for rows in chain([first], parsed):
-                self._find_named_columns(dict.fromkeys(chain.from_iterable(rows)), picks)  # a key may first appear late
-                self._keep(self._split(rows), rows)
+            for chunk in chain([first], parsed):
+                vectors = self._split(chunk)
+                self._find_named_columns(dict.fromkeys(chain.from_iterable(chunk)))  # a key may first appear late
+                self._keep(vectors, chunk)
         except BaseException:
             self.close()
             raise
-
-    @abstractmethod
-    def _parse(self, path: Path) -> Iterator[Row]: ...
 
     def _keep(self, vectors: Floats, rows: list[Row]) -> None:
         self._count += len(rows)
@@ -62,32 +57,24 @@ class TextTable(Table):
         self._spool.close()
 
 
-class JsonLines(TextTable):
-    kind = "JSON"
+def _first_cells(rows: list[Row], name: str) -> list[Any]:
+    return list(islice((row[name] for row in rows if row.get(name) is not None), HEAD_ROWS))
 
-    def _parse(self, path: Path) -> Iterator[Row]:
-        return json_rows(path)
+
+def json_documents(path: Path, parse: Callable[[bytes], Any] = jiter.from_json) -> Iterator[Any]:
+    """The value on each line of JSON Lines, or the one value of a file whose first line is not a whole one."""
+    with path.open(encoding="utf-8-sig") as file:
+        for place, (number, line) in enumerate(pair for pair in enumerate(file, 1) if not pair[1].isspace()):
+            try:
+                value = parse(line.encode())
+            except ValueError as error:
+                if place:
+                    raise FormatError(f"line {number:,} of {path} is not one JSON object: {error}") from error
+                value = parse(("\n" * (number - 1) + line + file.read()).encode())
+            yield value
 
 
 def json_rows(path: Path) -> Iterator[Row]:
-    """The objects in JSON Lines, or in one JSON array. A bare vector counts as an object with that alone."""
-    for place, row in _json_values(path):
-        if not isinstance(row, dict | list):
-            raise FormatError(f"{place} of {path} is neither a JSON object nor a vector")
-        yield row if isinstance(row, dict) else {"vector": row}
-
-
-def _json_values(path: Path) -> Iterator[tuple[str, Any]]:
-    with path.open(encoding="utf-8-sig") as lines:
-        is_array = _ARRAY_OF_ROWS.match(lines.read(HEAD_CHARACTERS))  # not lines at all, so it has to be read whole
-        lines.seek(0)
-        if is_array:
-            items = jiter.from_json(lines.read().encode(), catch_duplicate_keys=True)
-            yield from ((f"item {number:,}", item) for number, item in enumerate(items, 1))
-            return
-        for number, line in enumerate(lines, 1):
-            try:
-                if not line.isspace():
-                    yield f"line {number:,}", jiter.from_json(line.encode(), catch_duplicate_keys=True)
-            except ValueError as error:
-                raise FormatError(f"line {number:,} of {path} is not one JSON object: {error}") from error
+    """The objects in JSON Lines, or in one JSON array."""
+    for value in json_documents(path):
+        yield from value if isinstance(value, list) else [value]
