@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import vecpress
-from tests.vectors import gaussian, ready, true_scores
+from tests.vectors import codec_recall, gaussian, ready, true_scores, wordnet
 from vecpress import VecpressError
+from vecpress.index import VectorIndex
 
 VECTORS = gaussian(500, 37) * 0.3 + 0.1
 
@@ -80,3 +81,34 @@ def test_float16_rounds_as_numpy_does():
     assert (codec.decode(codes).ravel() == values.astype(np.float16)).all()
     with pytest.raises(VecpressError, match="use float32"):
         codec.encode(np.full(100, 1e6))
+
+
+def stretched(vectors):
+    return vectors * np.random.default_rng(0).uniform(0.5, 5, (len(vectors), 1)).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("spec", "metric", "least"),
+    [("binary", "dot", 0.7), ("binary", "l2", 0.6), ("ternary", "dot", 0.8), ("ternary", "l2", 0.7)],
+)
+def test_coarse_codes_keep_lengths_that_vary(spec, metric, least):
+    rows, queries = np.split(stretched(wordnet()[:2200]), [2000])
+    codec, dropping = ready(spec, rows, metric), ready(f"{spec}:length=dropped", rows, metric)
+    assert codec.code_size == dropping.code_size + 2 == ready(spec, wordnet()[:500], metric).code_size + 2
+    assert codec_recall(codec, queries, rows) >= least > codec_recall(dropping, queries, rows) + 0.1
+    codes = vecpress.load_codec(codec.to_bytes()).encode(np.vstack([rows, 0 * rows[:1]]))
+    scores = codec.score(queries, codes)
+    np.testing.assert_allclose(scores, true_scores(queries, codec.decode(codes), metric), atol=2e-3)
+    index = VectorIndex(codec)
+    index.add(np.arange(len(codes)), codes)
+    np.testing.assert_allclose(index.search(queries, 5)[0], -np.sort(-scores)[:, :5], atol=2e-3)
+
+
+def test_a_codec_that_cannot_keep_varied_lengths_refuses_them():
+    rows, signs = stretched(wordnet()[:200]), vecpress.codec("binary", 384, "dot")
+    with pytest.raises(VecpressError, match=r"differ in length.*fit the codec"):
+        signs.encode(rows)
+    with pytest.raises(VecpressError, match=r"differ in length.*scale="):
+        ready("ternary:scale=rolling", rows, "l2")
+    for accepting in (vecpress.load_codec(signs.to_bytes()), vecpress.codec("binary:length=dropped", 384, "dot")):
+        assert (accepting.encode(rows) == np.packbits(rows > 0, axis=1, bitorder="little")).all()

@@ -11,11 +11,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vecpress.arrays import Bytes, Floats, as_vectors, sample_rows, unit_rows
+from vecpress.arrays import Bytes, Floats, Metric, as_vectors, sample_rows, unit_rows
 from vecpress.blobs import checked_array
-from vecpress.codecs.base import Codec, Options, Shrinkage
+from vecpress.codecs.base import Codec, Options, Shrinkage, State
 from vecpress.codecs.calibration import GAUSSIAN_STEPS, best_range, published_range
 from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms, anchored_terms
+from vecpress.codecs.lengths import LENGTH_BYTES, WithLengths, directions_of, length_spread
 from vecpress.codecs.specs import one_of
 from vecpress.errors import InputError
 from vecpress.kernels.levels import encode_scalars, level_scratch
@@ -24,6 +25,9 @@ from vecpress.kernels.rows import Anchor
 
 MIN_OVERLOAD = 0.5
 MIN_AGREEMENT = 0.1
+# Values of `length_spread`: from the first a coarse codec keeps lengths, and from the second it cannot do without.
+VARIED_LENGTHS, TOO_VARIED_LENGTHS = 0.85, 3.0
+LEAST_ROWS = 32  # fewer do not show how lengths vary
 MOMENTUM = 0.1  # the least weight of a new batch in the rolling statistics
 
 
@@ -217,7 +221,68 @@ class ScalarCodec(Codec):
         return RowTerms(scales * reach, (along + height) * scales)
 
 
-class Binary(ScalarCodec):
+class CoarseCodec(ScalarCodec):
+    """Two or three levels. Fitted under dot or L2 to rows of varied length, it codes direction and length apart."""
+
+    option_types: ClassVar[Mapping[str, Callable[[str], Any]]] = {
+        **ScalarCodec.option_types,
+        "length": one_of("auto", "dropped"),
+    }
+    defaults: ClassVar[Options] = {**ScalarCodec.defaults, "length": "auto"}
+    keeps_lengths = False
+
+    def __init__(
+        self, dim: int, metric: Metric = "cosine", options: Options | None = None, state: State | None = None
+    ) -> None:
+        super().__init__(dim, metric, options, state)
+        self._is_stored = state is not None  # then codes exist already, and more must be accepted
+        if "centre" in self.state:
+            centre = checked_array(self.state, "centre", np.float32, self.dim)
+            own = {name: array for name, array in self.state.items() if name != "centre"}
+            directions = type(self)(self.dim, "cosine", {}, own)
+            self._with_lengths = WithLengths(directions, self.origin, self.gain, centre, self.metric)
+            self._anchor = self._with_lengths.anchor
+            self.keeps_lengths, self.code_size = True, self.code_size + LENGTH_BYTES
+            self.shrinkage = Shrinkage(centre, 1 / self.gain, 1.0) if self.metric == "l2" else None
+
+    def _spread_of(self, vectors: Floats) -> float:
+        matters = self.metric != "cosine" and self.setting("length") == "auto" and len(vectors) >= LEAST_ROWS
+        return length_spread(vectors) if matters else 0.0
+
+    def _check_lengths(self, vectors: Floats, advice: str) -> None:
+        if self._spread_of(vectors) > TOO_VARIED_LENGTHS:
+            raise InputError(
+                f"these vectors differ in length, which counts under {self.metric}, and {self.spec} would drop it. "
+                f"To keep it, {advice}; to drop it all the same, add length=dropped to the spec"
+            )
+
+    def _fit(self, sample: Floats, queries: Floats | None) -> Self:
+        if self.scale != "auto":
+            self._check_lengths(sample, "leave scale= out")
+        if self.scale != "auto" or self._spread_of(sample) <= VARIED_LENGTHS:
+            return super()._fit(sample, queries)
+        centre = (sample.mean(axis=0, dtype=np.float64) * (self.metric == "l2")).astype(np.float32)
+        directions = directions_of(sample, centre)[0]
+        if self.metric == "l2" or not np.ptp(directions, axis=0).max() > 1e-6:  # levels around zero
+            directions = np.concatenate([half := sample_rows(directions, 4096), -half])
+        return self._with_state(centre=centre, **type(self)(self.dim, "cosine")._fit(directions, None).state)
+
+    def _encode(self, vectors: Floats, lengths: Floats, codes: Bytes) -> None:
+        if self.keeps_lengths:
+            self._with_lengths.encode(vectors, codes)
+            return
+        if not self._is_stored:
+            self._check_lengths(vectors, "fit the codec to a sample")
+        super()._encode(vectors, lengths, codes)
+
+    def _decode(self, codes: Bytes) -> Floats:
+        return self._with_lengths.decode(codes) if self.keeps_lengths else super()._decode(codes)
+
+    def _row_terms(self, planes: Bytes, found: Floats) -> RowTerms:
+        return self._with_lengths.row_terms(planes, found) if self.keeps_lengths else super()._row_terms(planes, found)
+
+
+class Binary(CoarseCodec):
     """One bit a component: its sign, or once fitted its side of the mean."""
 
     name: ClassVar[str] = "binary"
@@ -240,7 +305,7 @@ class Binary(ScalarCodec):
         return True
 
 
-class Ternary(ScalarCodec):
+class Ternary(CoarseCodec):
     """Three levels, five components a byte, the first in the lowest base-3 digit."""
 
     name: ClassVar[str] = "ternary"
@@ -248,16 +313,16 @@ class Ternary(ScalarCodec):
 
     def _set_up(self) -> None:
         super()._set_up()
-        self.code_size = -(-self.dim // 5)
+        self.code_size = self._groups = -(-self.dim // 5)
         self._slots = np.arange(self.dim) // 5 * GROUP + np.arange(self.dim) % 5
 
     def _grid(self) -> Grid:
-        groups = self.code_size
+        groups = self._groups
         stretch = self._to_slots(self.step[None])[0]
         return Grid(np.ones(groups, np.uint8), np.zeros(groups, np.float32), stretch, TERNARY_DIGITS)
 
     def _to_slots(self, rows: Floats) -> Floats:
-        slots = np.zeros((len(rows), self.code_size * GROUP), np.float32)
+        slots = np.zeros((len(rows), self._groups * GROUP), np.float32)
         slots[:, self._slots] = rows[:, : self.dim]
         return slots
 

@@ -12,7 +12,7 @@ from vecpress.codecs import Codec
 from vecpress.codecs.base import chunk_rows
 from vecpress.codecs.clark import ClarkHash
 from vecpress.codecs.floats import Float16, Float32
-from vecpress.codecs.scalar import Binary, ScalarCodec, Ternary
+from vecpress.codecs.scalar import CoarseCodec, ScalarCodec
 from vecpress.errors import InputError, UnsupportedError
 
 Layout = Literal["flat", "ivf", "hnsw"]
@@ -39,7 +39,12 @@ def check_native(codec: Codec, layout: Layout = "flat") -> None:
         raise UnsupportedError(f"stock FAISS cannot read {codec.name} codes: use int4, or a faiss:DIR store")
     if isinstance(codec, ClarkHash) and codec.metric != "cosine":
         raise UnsupportedError("stock FAISS has no place for Clark Hash's lengths: only cosine can be exported")
-    coarse = isinstance(codec, Binary | Ternary) or (isinstance(codec, ClarkHash) and codec.b not in (4, 8))
+    if isinstance(codec, CoarseCodec) and codec.keeps_lengths:
+        raise UnsupportedError(
+            f"these vectors differ in length, which {codec.name} keeps and stock FAISS has no place for: use int4, "
+            f"or {codec.name}:length=dropped"
+        )
+    coarse = isinstance(codec, CoarseCodec) or (isinstance(codec, ClarkHash) and codec.b not in (4, 8))
     if coarse and layout == "hnsw":
         raise UnsupportedError(f"FAISS builds a poor graph over {codec.spec} codes: use the flat or ivf layout")
 
