@@ -1,16 +1,18 @@
 """CodecIndex beside a real flat FAISS index, and its export to stock indexes."""
 
+import os
 import pickle
 import subprocess
 import sys
 from itertools import pairwise
+from pathlib import Path
 
 import faiss
 import numpy as np
 import pytest
 
 from tests.vectors import METRICS, clustered, gaussian, overlap, ready, wordnet
-from vecpress import VecpressError
+from vecpress import VecpressError, blobs
 from vecpress.adapters.faiss import CodecIndex
 
 VECTORS, QUERIES = clustered(3000, 21), clustered(20, 21, seed=1)
@@ -130,13 +132,98 @@ def test_training_and_bad_input_change_nothing():
     assert index.search(QUERIES, 1)[1].max() == -1
 
 
+@pytest.mark.parametrize("spec", ["trellis", "binary", "int4"])
+def test_the_usual_test_of_is_trained_trains(spec):
+    index = CodecIndex(spec, 21)
+    for _ in range(2):
+        if not index.is_trained:
+            index.train(VECTORS)
+        index.add(VECTORS[:10])
+    assert (index.codec.is_fitted, index.ntotal) == (True, 20)
+    assert CodecIndex("float16", 21).is_trained
+
+
+def test_settings_of_other_indexes_are_refused():
+    index, _ = pair()
+    for name in ("nprobe", "efSearch", "recall"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(index, name, 1)
+    with pytest.raises(VecpressError, match="SearchParametersIVF"):
+        index.search(QUERIES, 1, params=faiss.SearchParametersIVF(nprobe=8))
+
+
+def test_results_go_into_the_callers_arrays():
+    (ours, stock), results = pair(), []
+    for index in (ours, stock):
+        one, some, residual = np.empty(21, "f"), np.empty((3, 21), "f"), np.empty(21, "f")
+        found = {"D": np.empty((20, 1), "f"), "I": np.empty((20, 1), np.int64), "R": np.empty((20, 1, 21), "f")}
+        assert index.reconstruct(7, one) is one
+        index.reconstruct_n(4, 3, some)
+        index.compute_residual(faiss.swig_ptr(QUERIES[0]), faiss.swig_ptr(residual), 7)
+        index.search_and_reconstruct(QUERIES, 1, **found)
+        results.append([one, some, residual, *found.values()])
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, 1e-4, 1e-4)
+    codes = np.zeros((20, 21), np.uint8)
+    assert (ours.sa_encode(QUERIES, codes=codes) == ours.sa_encode(QUERIES)).all()
+    assert codes.any()
+    residuals = ours.compute_residual_n(2, QUERIES[:2], None, np.array([7, 8]))
+    np.testing.assert_array_equal(residuals, QUERIES[:2] - stock.reconstruct_n(7, 2))
+    with pytest.raises(VecpressError, match=r"float32 of shape \[21\]"):
+        ours.reconstruct(7, np.empty(21))
+
+
+@pytest.mark.parametrize("metric", [faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT])
+@pytest.mark.parametrize("factory", ["Flat", "IDMap,Flat", "IVF1,Flat"])
+def test_taking_over_a_stock_index(factory, metric):
+    stock = faiss.index_factory(21, factory, metric)
+    stock.train(VECTORS)
+    stock.add_with_ids(VECTORS, np.arange(3000)[::-1] // 2 * 3) if "IDMap" in factory else stock.add(VECTORS)
+    before = faiss.serialize_index(stock)
+    ours = CodecIndex.from_faiss(stock, "float32")
+    assert (faiss.serialize_index(stock) == before).all()
+    assert overlap(CodecIndex.from_faiss(stock).search(QUERIES, 1)[1], stock.search(QUERIES, 1)[1]) > 0.5
+    assert ours.remove_ids(np.arange(90)) == stock.remove_ids(np.arange(90))
+    assert_alike(ours, stock)
+
+
+def test_taking_over_never_changes_what_distances_mean_unasked():
+    stock = faiss.index_factory(21, "L2norm,Flat")
+    stock.add(VECTORS[:50])
+    with pytest.raises(VecpressError, match='metric="cosine"'):
+        CodecIndex.from_faiss(stock)
+    assert CodecIndex.from_faiss(stock, metric="cosine").search(VECTORS[:3], 1)[1].ravel().tolist() == [0, 1, 2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("on_windows", [False, True])
+def test_a_loaded_file_can_be_replaced_on_windows_since_it_is_not_mapped(tmp_path, monkeypatch, on_windows):
+    monkeypatch.setattr(blobs, "IS_WINDOWS", on_windows)
+    pair()[0].save(path := tmp_path / "index")
+    loaded = CodecIndex.load(path)
+    assert (str(path) in Path("/proc/self/maps").read_text()) != on_windows
+    loaded.remove_ids([0])
+    loaded.save(path)
+    assert CodecIndex.load(path).ntotal == 2999
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot sync a folder")
+def test_saving_syncs_the_file_and_then_its_new_name(tmp_path, monkeypatch):
+    synced, path = [], tmp_path / "index"
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append((os.fstat(descriptor).st_ino, path.exists())))
+    pair()[0].save(path)
+    assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
+
+
 def innermost(index):
     while hasattr(index := faiss.downcast_index(index), "index"):
         index = index.index
     return index
 
 
-@pytest.mark.parametrize("spec", ["binary", "ternary", "int4", "int8:scale=minmax", "float16"])
+@pytest.mark.parametrize(
+    "spec", ["binary:length=dropped", "ternary:length=dropped", "int4", "int8:scale=minmax", "float16"]
+)
 @pytest.mark.parametrize("metric", METRICS)
 def test_a_native_index_holds_the_same_codes(spec, metric):
     ours, _ = pair(metric, spec)
@@ -144,9 +231,9 @@ def test_a_native_index_holds_the_same_codes(spec, metric):
     codes = ours.sa_encode(VECTORS)
     assert (faiss.vector_to_array(innermost(native).codes) == codes.ravel()).all()
     np.testing.assert_allclose(native.reconstruct_n(0, 3000), ours.sa_decode(codes), atol=1e-5)
-    least = 0.999 if metric != "cosine" else 0.6 if spec in ("binary", "ternary") else 0.85
+    least = 0.999 if metric != "cosine" else 0.6 if "length" in spec else 0.85
     assert overlap(native.search(QUERIES * 1.0, 10)[1], ours.search(QUERIES, 10)[1]) >= least - 0.03 * (
-        spec == "binary"
+        "binary" in spec
     )
 
 
@@ -176,7 +263,7 @@ def test_a_native_file_opens_without_vecpress(spec, layout, tmp_path):
     [
         ("trellis", "cosine", "flat", "cannot read trellis"),
         ("clark", "dot", "flat", "lengths"),
-        ("binary", "l2", "hnsw", "graph"),
+        ("binary", "cosine", "hnsw", "graph"),
     ],
 )
 def test_what_stock_faiss_cannot_hold_is_refused(spec, metric, layout, cause):

@@ -15,12 +15,15 @@ class Labels:
     gaps: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # the sorted ids of removed positions
 
     def of(self, ids: Ints) -> Ints:
+        """The labels of `ids`, of any shape."""
         return ids - self.gaps.searchsorted(ids) if len(self.gaps) else ids
 
     def ids(self, labels: Ints) -> Ints:
+        """The ids of `labels`, of any shape."""
         if not len(self.gaps):
             return labels
         return labels + (self.gaps - np.arange(len(self.gaps))).searchsorted(labels, "right")
 
     def without(self, ids: Ints) -> "Labels":
+        """The labels once the rows with `ids` [n] are removed."""
         return Labels(True, np.union1d(self.gaps, ids)) if self.positional else self

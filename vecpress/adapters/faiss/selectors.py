@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 
 from vecpress.arrays import Ints
+from vecpress.errors import InputError
 
 
 def selected(selector: Any, labels: Ints) -> Ints:
@@ -20,6 +21,11 @@ def selected(selector: Any, labels: Ints) -> Ints:
 
 def selector_of(params: Any) -> Any:
     """The selector of a `faiss.SearchParameters`, as the object that the caller made if it can be found."""
+    if type(params) is not faiss.SearchParameters:
+        raise InputError(
+            f"a CodecIndex tunes its own search, and cannot follow a {type(params).__name__}. "
+            "Pass a selector as faiss.SearchParameters(sel=selector)"
+        )
     selector = params.sel
     # FAISS hands back a bare proxy, and keeps the caller's object alive under a name that varies by version.
     kept = [*getattr(params, "_sp_field_refs", {}).values(), *getattr(params, "referenced_objects", ())]
