@@ -13,7 +13,7 @@ import vecpress
 from benchmarks import charts, peers, synthetic
 from benchmarks.harness import Dataset, best_times, command_line, load, recall, report, true_neighbours
 from benchmarks.peers import Contestant, Ladder, Search
-from vecpress.kernels.targets import LEVEL
+from vecpress.kernels.processors import LEVEL
 
 TARGET = 0.95
 QUERIES = 1000

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from vecpress.store import open as open
     from vecpress.threads import set_threads as set_threads
     from vecpress.training import train as train
+    from vecpress.warming import warmup as warmup
 
 __version__ = "0.1.0"
 
@@ -49,6 +50,7 @@ _HOMES = {
     "Record": "vecpress.records",
     "set_threads": "vecpress.threads",
     "train": "vecpress.training",
+    "warmup": "vecpress.warming",
 }
 __all__ = ["VecpressError", *_HOMES]
 

@@ -15,8 +15,8 @@ from vecpress.kernels import lists, simd
 from vecpress.kernels.decode import Coordinates
 from vecpress.kernels.jit import kernel
 from vecpress.kernels.matrix import TILE, Matrix, as_tiles
+from vecpress.kernels.processors import LEVEL
 from vecpress.kernels.rotation import Butterflies, split_mix
-from vecpress.kernels.targets import LEVEL
 from vecpress.kernels.trellis import Viterbi
 
 TABLES_HASH = "3cb37b1c794eb3e7"
@@ -42,8 +42,8 @@ def check_byte_products():
     centroids = lists.Lists(
         np.arange(TILE + 1), as_tiles(entries), np.zeros((5, TILE), np.float32), np.zeros(25, np.float32), 24
     )
-    words, sums, promises = lists.list_scratch(5, centroids)
-    lists.list_promises(rows, np.zeros(5, np.float32), centroids, words, sums, promises, np.empty((5, 2), np.float32))
+    words, sums, list_bounds = lists.list_scratch(5, centroids)
+    lists.bound_lists(rows, np.zeros(5, np.float32), centroids, words, sums, list_bounds, np.empty((5, 2), np.float32))
     np.testing.assert_array_equal(sums, rows @ entries.T)
 
 

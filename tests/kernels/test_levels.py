@@ -8,10 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from vecpress.kernels.targets import LEVEL
+from vecpress.kernels.processors import BASELINES, LEVEL
 
-# Numba's name and features for a processor of each level.
-TARGETS = {"avx2": ("haswell", "+avx,+avx2,+fma,+bmi,+bmi2"), "portable": ("x86-64", ""), "neon": ("generic", "+neon")}
 LOWER = {
     "avx512-vnni": ["avx2", "portable"],
     "avx2": ["portable"],
@@ -23,7 +21,7 @@ LOWER = {
 def test_kernels_match_numpy(level):
     environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1"}
     if level != LEVEL:
-        environment["NUMBA_CPU_NAME"], environment["NUMBA_CPU_FEATURES"] = TARGETS[level]
+        environment |= BASELINES[level].environment
     command = [sys.executable, "-m", "tests.kernels.reference_checks"]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
     assert run.stdout.strip() == level, run.stderr

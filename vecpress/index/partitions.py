@@ -21,7 +21,7 @@ ROUNDS = 6
 SAMPLE_PER_LIST = 40
 CENTRE_ROWS = 4096
 MEMORY_SHARE = 0.068  # of the codes and ids, for the centroids
-SPREADS = 2.5  # a list promises its mean score and this many standard deviations
+SPREADS = 2.5  # a list's score bound is its mean score plus this many standard deviations
 UNREAD_SHARE = 0.03  # of the energy of any list's rows may lie in coordinates of its centroid that queries skip
 
 Points = tuple[Floats, Floats]  # the scaled coordinates [n, width] and the offsets [n] of some rows

@@ -13,7 +13,7 @@ from vecpress.codecs.form import QueryTerms
 from vecpress.index.scanner import Scanner
 from vecpress.index.segment import Segment
 from vecpress.kernels.blocks import BLOCK, SPAN
-from vecpress.kernels.lists import Lists, list_promises, list_scratch
+from vecpress.kernels.lists import Lists, bound_lists, list_scratch
 from vecpress.kernels.plan import BATCH, RESCORED, SCANNED
 from vecpress.kernels.search import search
 
@@ -113,17 +113,17 @@ def _choose_ratio(
 
     A ratio, unlike a fixed number of lists, also suits queries that lie farther from the rows than rows do.
     """
-    words, sums, promises = list_scratch(len(terms.weights), lists)
-    units = np.empty((len(promises), 2), np.float32)
-    list_promises(terms.weights, terms.pulls, lists, words, sums, promises, units)
+    words, sums, list_bounds = list_scratch(len(terms.weights), lists)
+    units = np.empty((len(list_bounds), 2), np.float32)
+    bound_lists(terms.weights, terms.pulls, lists, words, sums, list_bounds, units)
     sizes, ratio = np.diff(lists.starts), MAX_RATIO
     kths = [np.maximum((scores[:, -1:] - units[:, :1]) / units[:, 1:], 0, dtype=np.float64) for scores, _ in truths]
     for kth, (_, slots) in zip(kths, truths, strict=True):
-        homes = np.take_along_axis(promises, lists.starts.searchsorted(slots, "right") - 1, 1)
+        homes = np.take_along_axis(list_bounds, lists.starts.searchsorted(slots, "right") - 1, 1)
         ratio = min(ratio, float(np.quantile(np.divide(homes, kth, out=np.ones(homes.shape), where=kth > 0), loss)))
 
     def scanned(ratio: float) -> float:
-        return float((((promises[:, : len(sizes)] >= ratio * kths[0]) | (kths[0] == 0)) @ sizes).mean())
+        return float((((list_bounds[:, : len(sizes)] >= ratio * kths[0]) | (kths[0] == 0)) @ sizes).mean())
 
     # The loss is an average, which a small topic can exceed. Where more care costs little, it is taken.
     allowed = 1.1 * scanned(ratio) + SPARE_ROWS / loss

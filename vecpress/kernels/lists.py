@@ -59,10 +59,10 @@ def centroid_products(rows: Floats, width: int, lists: Lists, words: Words, sums
 
 
 @inlined
-def to_promise(weights: Floats, pull: float, lists: Lists, products: Floats) -> tuple[float, float]:
-    """Turn a query's centroid products into each list's promise: its mean score, plus a share of its spread.
+def to_list_bounds(weights: Floats, pull: float, lists: Lists, products: Floats) -> tuple[float, float]:
+    """Turn a query's centroid products into each list's score bound: its mean score, plus a share of its spread.
 
-    Promises count from the mean score of all rows, in units of the query's length. Returns that mean and that length.
+    Bounds count from the mean score of all rows, in units of the query's length. Returns that mean and that length.
     """
     energy = mean = splat(np.float32(0), GROUP)
     for start in range(0, len(weights), GROUP):
@@ -79,13 +79,13 @@ def to_promise(weights: Floats, pull: float, lists: Lists, products: Floats) -> 
 
 
 @kernel
-def list_promises(
-    weights: Floats, pulls: Floats, lists: Lists, words: Words, sums: Words, promises: Floats, units: Floats
+def bound_lists(
+    weights: Floats, pulls: Floats, lists: Lists, words: Words, sums: Words, list_bounds: Floats, units: Floats
 ) -> None:
-    """The `promises` [n, padded lists] that a search sees, and the mean and length [n, 2] in which they are counted."""
-    centroid_products(weights, lists.leading, lists, words, sums, promises)
+    """The `list_bounds` [n, padded lists] that a search sees, and the mean and length [n, 2] that they count in."""
+    centroid_products(weights, lists.leading, lists, words, sums, list_bounds)
     for query in range(len(weights)):
-        units[query, 0], units[query, 1] = to_promise(weights[query], pulls[query], lists, promises[query])
+        units[query, 0], units[query, 1] = to_list_bounds(weights[query], pulls[query], lists, list_bounds[query])
 
 
 @kernel

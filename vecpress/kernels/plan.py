@@ -15,12 +15,12 @@ from vecpress.kernels.scan import Head
 BATCH = 64  # queries that visit the lists together: one bit each
 PENDING = 64  # blocks with candidates that a query can hold before it rescores some
 QUEUE = 4  # rows that are fetched for rescoring at a time
-# The columns of `Scratch.numbers`. FLOOR is the bound that a row needs, and BAR the promise that a list needs.
+# The columns of `Scratch.numbers`. FLOOR is the bound that a row needs, and BAR the bound that a list needs.
 PULL, CONSTANT, MEAN, LENGTH, SLACK, FLOOR, BAR = range(7)
 # The columns of `Scratch.counts`.
 HELD, SCANNED, RESCORED = range(3)
 # The columns of `Scratch.visits`: a run of slots, a bit for each query that wants it, and its list, or -1
-# if it is scanned whatever its promise.
+# if it is scanned whatever its bound.
 START, STOP, QUERIES, LIST = range(4)
 
 
@@ -31,7 +31,7 @@ class Plan(NamedTuple):
     margin: float  # in standard deviations of the head's error
     lists: Lists
     seeds: int  # the number of lists that every query scans. With none, there are no lists and all rows are scanned
-    ratio: float  # a list is scanned if its promise reaches this share of the query's kth score
+    ratio: float  # a list is scanned if its score bound reaches this share of the query's kth score
 
 
 class Scratch(NamedTuple):
@@ -48,12 +48,12 @@ class Scratch(NamedTuple):
     queue: Ints  # [QUEUE], slots
     words: NDArray[np.int32]  # [queries, width / 4]
     sums: NDArray[np.int32]  # [queries, padded lists]
-    promises: Floats  # [queries, padded lists]
-    list_peaks: Floats  # [padded lists / 16, padded again], the highest promise of each 16
+    list_bounds: Floats  # [queries, padded lists]
+    list_peaks: Floats  # [padded lists / 16, padded again], the highest bound of each 16
     wanted: Ints  # [lists], a bit for each query; all zero between searches
     visits: Ints  # [more than the lists, 4]
     planes: Bytes  # [columns]
-    floats: Floats  # for `make_tables`, then the seeds' promises, then the queue's bounds
+    floats: Floats  # for `make_tables`, then the seeds' bounds, then the queue's bounds
 
 
 def new_scratch(plan: Plan, queries: int) -> Scratch:

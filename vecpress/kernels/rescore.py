@@ -108,4 +108,4 @@ def settle(rows: Rows, plan: Plan, scratch: Scratch, query: int, scores: Floats,
         _rescore_held(rows, plan, scratch, query, scores, ids, np.float32(0))
         counts[HELD] = 0
     kth = (scores[0] - numbers[CONSTANT] - numbers[MEAN]) / numbers[LENGTH]
-    numbers[BAR] = plan.ratio * kth if kth > 0 else -3e38  # above the padding lists' promise
+    numbers[BAR] = plan.ratio * kth if kth > 0 else -3e38  # above the padding lists' bound

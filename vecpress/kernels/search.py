@@ -9,7 +9,7 @@ import numpy as np
 from vecpress.arrays import Bytes, Floats, Ints
 from vecpress.kernels.blocks import BLOCK, TILE_BYTES, Bits, Rows, is_turned, prefetch_tile, tile_at
 from vecpress.kernels.jit import inlined, kernel, step
-from vecpress.kernels.lists import centroid_products, to_promise
+from vecpress.kernels.lists import centroid_products, to_list_bounds
 from vecpress.kernels.plan import (
     BAR,
     BATCH,
@@ -75,7 +75,7 @@ def _visit(rows: Rows, chosen: Bits, plan: Plan, scratch: Scratch, visits: Ints,
             query = np.uint64(lowest_bit(queries))
             queries &= queries - 1
             numbers, counts = scratch.numbers[query], scratch.counts[query]
-            if visits[place, LIST] >= 0 and scratch.promises[query, visits[place, LIST]] < numbers[BAR]:
+            if visits[place, LIST] >= 0 and scratch.list_bounds[query, visits[place, LIST]] < numbers[BAR]:
                 continue
             tables, scales, inside = scratch.tables[query], scratch.scales[query], 0xFFFF << (start & 15)
             counts[SCANNED] += last + 1 - first
@@ -103,26 +103,26 @@ def _plan_visit(visit: Ints, start: int, stop: int, queries: int, index: int) ->
 @inlined
 def _plan_seeds(plan: Plan, scratch: Scratch, query: int) -> None:
     """Make a query's most promising lists the first visits, best first."""
-    promises, peaks, starts = scratch.promises[query], scratch.list_peaks, plan.lists.starts
-    for run in range(len(promises) // LANES):
-        peaks[run] = largest(load(promises, run * LANES, LANES))
+    list_bounds, peaks, starts = scratch.list_bounds[query], scratch.list_peaks, plan.lists.starts
+    for run in range(len(list_bounds) // LANES):
+        peaks[run] = largest(load(list_bounds, run * LANES, LANES))
     for seed in range(plan.seeds):
-        run = best_index(peaks, len(promises) // LANES)
+        run = best_index(peaks, len(list_bounds) // LANES)
         scratch.floats[seed] = peaks[run]
-        index = min(take_best(promises, peaks, run), len(starts) - 2)
+        index = min(take_best(list_bounds, peaks, run), len(starts) - 2)
         _plan_visit(scratch.visits[seed], starts[index], starts[index + 1], 1 << query, index)
     for seed in range(plan.seeds):
-        promises[scratch.visits[seed, LIST]] = scratch.floats[seed]
+        list_bounds[scratch.visits[seed, LIST]] = scratch.floats[seed]
 
 
 @inlined
 def _want_the_rest(plan: Plan, scratch: Scratch, query: int) -> None:
-    """Mark the lists, other than its seeds, that reach a query's bar."""
-    promises = scratch.promises[query]
+    """Mark for a visit each list that the query has not scanned yet, and whose score bound is high enough."""
+    list_bounds = scratch.list_bounds[query]
     for seed in range(plan.seeds):
-        promises[scratch.visits[seed, LIST]] = NOTHING
-    for start in range(0, len(promises), LANES):
-        mask = mask_bits(load(promises, start, LANES) >= scratch.numbers[query, BAR])
+        list_bounds[scratch.visits[seed, LIST]] = NOTHING
+    for start in range(0, len(list_bounds), LANES):
+        mask = mask_bits(load(list_bounds, start, LANES) >= scratch.numbers[query, BAR])
         while mask:
             scratch.wanted[np.uint64(start + lowest_bit(mask))] |= 1 << query
             mask &= mask - 1
@@ -150,9 +150,9 @@ def search(
     """
     count, starts, visits = len(weights), plan.lists.starts, scratch.visits
     if plan.seeds:
-        centroid_products(weights, plan.lists.leading, plan.lists, scratch.words, scratch.sums, scratch.promises)
+        centroid_products(weights, plan.lists.leading, plan.lists, scratch.words, scratch.sums, scratch.list_bounds)
     for query in range(count):
-        numbers, counts, promises = scratch.numbers[query], scratch.counts[query], scratch.promises[query]
+        numbers, counts, list_bounds = scratch.numbers[query], scratch.counts[query], scratch.list_bounds[query]
         for position in range(weights.shape[1]):
             scratch.weights[query, position] = weights[query, position]
         make_tables(
@@ -163,7 +163,7 @@ def search(
         numbers[PULL], numbers[CONSTANT], numbers[SLACK] = pulls[query], constants[query], 0
         numbers[FLOOR] = scores[query, 0] - constants[query]
         if plan.seeds:
-            numbers[MEAN], numbers[LENGTH] = to_promise(weights[query], pulls[query], plan.lists, promises)
+            numbers[MEAN], numbers[LENGTH] = to_list_bounds(weights[query], pulls[query], plan.lists, list_bounds)
             numbers[BAR] = NOTHING
             _plan_seeds(plan, scratch, query)
             _visit(rows, chosen, plan, scratch, visits[: plan.seeds], scores, ids)

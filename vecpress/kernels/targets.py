@@ -1,6 +1,6 @@
 """The vector operations whose instructions depend on the target, with a body for each kind of processor.
 
-Every body gives the same integers. `LEVEL` follows Numba's target, so NUMBA_CPU_FEATURES can force a lower one.
+Every body gives the same integers.
 """
 
 from collections.abc import Callable
@@ -8,25 +8,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.registry import cpu_target
 
+from vecpress.kernels.processors import HOST, LEVEL
 from vecpress.kernels.simd import INT32, Vector, call, joined, pick, primitive
 
 INT8, INT16 = ir.IntType(8), ir.IntType(16)
 
-
-def _level(triple: str, features: set[str]) -> str:
-    if triple.startswith(("aarch64", "arm64")):
-        # Every Apple processor has the dot product, though LLVM lists no features for them.
-        return "neon-dot" if "+dotprod" in features or "apple" in triple else "neon"
-    if {"+avx512bw", "+avx512vnni"} <= features:
-        return "avx512-vnni"
-    return "avx2" if "+avx2" in features else "portable"
-
-
-_triple, _, _features = cpu_target.target_context.codegen().magic_tuple()
-LEVEL = _level(_triple, set(_features.split(",")))
-CONVERTS_HALVES = "+f16c" in _features or LEVEL.startswith("neon")
+CONVERTS_HALVES = "+f16c" in HOST.features or LEVEL.startswith("neon")
 REGISTER_BYTES = {"avx512-vnni": 64, "avx2": 32}.get(LEVEL, 16)
 
 
