@@ -11,9 +11,8 @@ COARSE = ["binary", "ternary", "ternary:scale=rolling", "int4:scale=rolling", "t
 
 @pytest.mark.parametrize("metric", ["dot", "l2"])
 @pytest.mark.parametrize("lean", [0, 1.5], ids=["centred", "with a large mean"])
-@pytest.mark.parametrize(
-    ("spec", "fitted"), [*((spec, True) for spec in COARSE), ("binary", False), ("trellis:bits=1", False)]
-)
+@pytest.mark.parametrize("spec", COARSE)
+@pytest.mark.parametrize("fitted", [True, False], ids=["coded", "waiting as floats"])
 def test_coarse_codes_give_cosines_that_read_neither_low_nor_high(spec, fitted, lean, metric):
     vectors = unit_rows(wordnet()[:1000] + lean * wordnet()[-1])
     store = vecpress.open(codec=spec, metric=metric, sample=vectors if fitted else None)

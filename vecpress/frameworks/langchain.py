@@ -1,15 +1,27 @@
 """A LangChain vector store."""
 
+import math
 import uuid
 from asyncio import to_thread
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, Unpack
 
 import numpy as np
 
+from vecpress.errors import InputError
 from vecpress.extras import requires_extra
-from vecpress.frameworks.shell import Location, as_json, listed, open_store, refuse_unknown, relevances, stored_ids
+from vecpress.frameworks.shell import (
+    Location,
+    as_json,
+    cosines,
+    listed,
+    open_store,
+    refuse_unknown,
+    relevances,
+    stored_ids,
+)
 from vecpress.records import Hit, Record, Where
+from vecpress.store import Options
 
 with requires_extra("langchain"):
     from langchain_core.documents import Document
@@ -24,19 +36,55 @@ Ids = Sequence[str | None] | None
 Scored = list[tuple[Document, float]]
 
 
+def _from_squared_distance(cosine: float, size: float) -> float:
+    return 1 - 2 * size * (1 - cosine) / math.sqrt(2)
+
+
+def _from_distance(cosine: float, size: float) -> float:
+    return 1 - math.sqrt(size * (1 - cosine))
+
+
+# The relevance that LangChain's own classes give, by the kind of location and the metric that a store was migrated
+# from, as a function of a hit's cosine and the query's squared length. The others give the cosine, or rank backwards.
+_STOCK_RELEVANCE: dict[tuple[str | None, str | None], Callable[[float, float], float]] = {
+    ("file", "l2"): _from_squared_distance,
+    ("faiss", "l2"): _from_squared_distance,
+    ("chroma", "l2"): _from_squared_distance,
+    ("chroma", "dot"): lambda cosine, size: cosine * size,
+    ("qdrant", "l2"): _from_distance,
+    ("qdrant", "cosine"): lambda cosine, _: (cosine + 1) / 2,
+    ("postgresql", "l2"): _from_distance,
+    ("postgresql", "dot"): lambda cosine, size: cosine * size,
+}
+
+
 class VecpressVectorStore(VectorStore):
     """LangChain's `VectorStore` over a vecpress store, which is `self.store`.
 
-    `location` and `options` are those of `vecpress.open`; an open `Store` will do as the location.
-    Every search takes `filter`, and `score_threshold` as the lowest score to return.
+    Args:
+        embedding: The model that embeds texts and queries.
+        location: Where the store is, such as "faiss:./folder", or an open `Store`. By default it is in memory.
+        relevance: With "source", a migrated store gives the relevance scores of LangChain's class for its source, so
+            that a `score_threshold` keeps its meaning. With "cosine", as in any other store, they are cosines.
+        **options: The keywords of `vecpress.open`, such as `codec`.
     """
 
-    def __init__(self, embedding: Embeddings, location: Location = None, **options: Any) -> None:
-        self.embedding = embedding
+    def __init__(
+        self,
+        embedding: Embeddings,
+        location: Location = None,
+        *,
+        relevance: Literal["source", "cosine"] = "source",
+        **options: Unpack[Options],
+    ) -> None:
+        if relevance not in ("source", "cosine"):
+            raise InputError(f'relevance must be "source" or "cosine"; got {relevance!r}')
+        self.embedding, self._relevance = embedding, relevance
         self.store = open_store(location, options)
 
     @property
     def embeddings(self) -> Embeddings:
+        """The model that embeds texts and queries."""
         return self.embedding
 
     # Bulk loads, which fit the codec of a new store
@@ -50,12 +98,36 @@ class VecpressVectorStore(VectorStore):
         ids: Ids = None,
         **kwargs: Any,
     ) -> Self:
+        """Open a store, and load texts that are embedded already.
+
+        Args:
+            text_embeddings: Each text with its vector.
+            embedding: The model that embeds texts and queries.
+            metadatas: A dict for each text.
+            ids: An id for each text, or None for a new UUID.
+            **kwargs: `location` and the constructor's other keywords.
+
+        Returns:
+            The vector store.
+        """
         return cls(embedding, **kwargs)._load(*_unzipped(text_embeddings), metadatas, ids)
 
     @classmethod
     def from_texts(
         cls, texts: list[str], embedding: Embeddings, metadatas: Metadatas = None, *, ids: Ids = None, **kwargs: Any
     ) -> Self:
+        """Open a store, and embed and load texts.
+
+        Args:
+            texts: The documents' texts.
+            embedding: The model that embeds texts and queries.
+            metadatas: A dict for each text.
+            ids: An id for each text, or None for a new UUID.
+            **kwargs: `location` and the constructor's other keywords.
+
+        Returns:
+            The vector store.
+        """
         self = cls(embedding, **kwargs)  # first, so that a bad location costs no embedding calls
         return self._load(texts, embedding.embed_documents(texts) if texts else [], metadatas, ids)
 
@@ -63,6 +135,7 @@ class VecpressVectorStore(VectorStore):
     async def afrom_texts(
         cls, texts: list[str], embedding: Embeddings, metadatas: Metadatas = None, *, ids: Ids = None, **kwargs: Any
     ) -> Self:
+        """The async form of `from_texts`, with the same arguments."""
         self = await to_thread(cls, embedding, **kwargs)
         vectors = await embedding.aembed_documents(texts) if texts else []
         return await to_thread(self._load, texts, vectors, metadatas, ids)
@@ -72,9 +145,30 @@ class VecpressVectorStore(VectorStore):
     def add_embeddings(
         self, text_embeddings: Iterable[tuple[str, Sequence[float]]], metadatas: Metadatas = None, ids: Ids = None
     ) -> list[str]:
+        """Add texts that are embedded already. A known id's document is replaced.
+
+        Args:
+            text_embeddings: Each text with its vector.
+            metadatas: A dict for each text.
+            ids: An id for each text, or None for a new UUID.
+
+        Returns:
+            The ids.
+        """
         return self._write(self.store.upsert, *_unzipped(text_embeddings), metadatas, ids)
 
     def add_texts(self, texts: Iterable[str], metadatas: Metadatas = None, ids: Ids = None, **kwargs: Any) -> list[str]:
+        """Embed and add texts. A known id's document is replaced.
+
+        Args:
+            texts: The documents' texts.
+            metadatas: A dict for each text.
+            ids: An id for each text, or None for a new UUID.
+            **kwargs: Hints that LangChain passes to every store, such as `batch_size`. None is needed here.
+
+        Returns:
+            The ids.
+        """
         texts = listed(texts, "texts")
         vectors = self.embedding.embed_documents(texts) if texts else []
         return self._write(self.store.upsert, texts, vectors, metadatas, ids)
@@ -82,43 +176,123 @@ class VecpressVectorStore(VectorStore):
     async def aadd_texts(
         self, texts: Iterable[str], metadatas: Metadatas = None, ids: Ids = None, **kwargs: Any
     ) -> list[str]:
+        """The async form of `add_texts`, with the same arguments."""
         texts = listed(texts, "texts")
         vectors = await self.embedding.aembed_documents(texts) if texts else []
         return await to_thread(self._write, self.store.upsert, texts, vectors, metadatas, ids)
 
     def delete(self, ids: list[str] | None = None, filter: Filter = None, **kwargs: Any) -> bool:
-        """Delete the documents that have one of `ids` and pass `filter`."""
+        """Delete the documents that have one of `ids` and pass `filter`.
+
+        Args:
+            ids: The ids. Unknown ones are left out.
+            filter: As for `similarity_search`.
+            **kwargs: Refused, since another store's condition must not be ignored.
+
+        Returns:
+            True.
+
+        Raises:
+            InputError: Neither `ids` nor `filter` is given.
+        """
         refuse_unknown(kwargs)
         self.store.delete(None if ids is None else stored_ids(self.store, ids), where=self._where(filter))
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
+        """Read documents by id.
+
+        Args:
+            ids: The ids. Unknown ones are left out.
+
+        Returns:
+            The documents, in the order asked.
+        """
         return list(map(_document, self.store.get(stored_ids(self.store, ids), vectors=False)))
 
     # Searches
 
     def similarity_search_by_vector(
-        self, embedding: list[float], k: int = 4, *args: Any, **kwargs: Any
+        self, embedding: list[float], k: int = 4, filter: Filter = None, fetch_k: int | None = None, **kwargs: Any
     ) -> list[Document]:
-        return list(map(_document, self._search(embedding, k, *args, **kwargs)))
+        """Find the documents nearest to a vector.
 
-    def similarity_search(self, query: str, k: int = 4, *args: Any, **kwargs: Any) -> list[Document]:
-        return self.similarity_search_by_vector(self.embedding.embed_query(query), k, *args, **kwargs)
+        Args:
+            embedding: The query's vector.
+            k: How many documents to find.
+            filter: A dict in the filter language, or a function of the metadata that says which documents may be found.
+            fetch_k: Has no effect, since the filter applies before the best `k` are cut.
+            **kwargs: `score_threshold`, the lowest score to return; `exact` and `candidates`, as for `Store.search`.
 
-    async def asimilarity_search(self, query: str, k: int = 4, *args: Any, **kwargs: Any) -> list[Document]:
-        return await self._embed_and(self.similarity_search_by_vector, query, k, *args, **kwargs)
+        Returns:
+            The documents, best first.
+        """
+        return list(map(_document, self._search(embedding, k, filter, fetch_k, **kwargs)))
+
+    def similarity_search(
+        self, query: str, k: int = 4, filter: Filter = None, fetch_k: int | None = None, **kwargs: Any
+    ) -> list[Document]:
+        """Find the documents nearest to a text.
+
+        Args:
+            query: The text to embed and search for.
+            k: How many documents to find.
+            filter: A dict in the filter language, or a function of the metadata that says which documents may be found.
+            fetch_k: Has no effect, since the filter applies before the best `k` are cut.
+            **kwargs: `score_threshold`, the lowest score to return; `exact` and `candidates`, as for `Store.search`.
+
+        Returns:
+            The documents, best first.
+        """
+        return self.similarity_search_by_vector(self.embedding.embed_query(query), k, filter, fetch_k, **kwargs)
+
+    async def asimilarity_search(
+        self, query: str, k: int = 4, filter: Filter = None, fetch_k: int | None = None, **kwargs: Any
+    ) -> list[Document]:
+        """The async form of `similarity_search`, with the same arguments."""
+        return await self._embed_and(self.similarity_search_by_vector, query, k, filter, fetch_k, **kwargs)
 
     def similarity_search_with_score_by_vector(
-        self, embedding: list[float], k: int = 4, *args: Any, **kwargs: Any
+        self, embedding: list[float], k: int = 4, filter: Filter = None, fetch_k: int | None = None, **kwargs: Any
     ) -> Scored:
-        """The scores are the store's: higher is closer, under every metric."""
-        return [(_document(hit), hit.score) for hit in self._search(embedding, k, *args, **kwargs)]
+        """Find and score the documents nearest to a vector.
 
-    def similarity_search_with_score(self, query: str, k: int = 4, *args: Any, **kwargs: Any) -> Scored:
-        return self.similarity_search_with_score_by_vector(self.embedding.embed_query(query), k, *args, **kwargs)
+        Args:
+            embedding: The query's vector.
+            k: How many documents to find.
+            filter: A dict in the filter language, or a function of the metadata that says which documents may be found.
+            fetch_k: Has no effect, since the filter applies before the best `k` are cut.
+            **kwargs: `score_threshold`, the lowest score to return; `exact` and `candidates`, as for `Store.search`.
 
-    async def asimilarity_search_with_score(self, query: str, k: int = 4, *args: Any, **kwargs: Any) -> Scored:
-        return await self._embed_and(self.similarity_search_with_score_by_vector, query, k, *args, **kwargs)
+        Returns:
+            Each document with the store's score, best first. Higher is closer, under every metric.
+        """
+        return [(_document(hit), hit.score) for hit in self._search(embedding, k, filter, fetch_k, **kwargs)]
+
+    def similarity_search_with_score(
+        self, query: str, k: int = 4, filter: Filter = None, fetch_k: int | None = None, **kwargs: Any
+    ) -> Scored:
+        """Find and score the documents nearest to a text.
+
+        Args:
+            query: The text to embed and search for.
+            k: How many documents to find.
+            filter: A dict in the filter language, or a function of the metadata that says which documents may be found.
+            fetch_k: Has no effect, since the filter applies before the best `k` are cut.
+            **kwargs: `score_threshold`, the lowest score to return; `exact` and `candidates`, as for `Store.search`.
+
+        Returns:
+            Each document with the store's score, best first. Higher is closer, under every metric.
+        """
+        return self.similarity_search_with_score_by_vector(
+            self.embedding.embed_query(query), k, filter, fetch_k, **kwargs
+        )
+
+    async def asimilarity_search_with_score(
+        self, query: str, k: int = 4, filter: Filter = None, fetch_k: int | None = None, **kwargs: Any
+    ) -> Scored:
+        """The async form of `similarity_search_with_score`, with the same arguments."""
+        return await self._embed_and(self.similarity_search_with_score_by_vector, query, k, filter, fetch_k, **kwargs)
 
     def _similarity_search_with_relevance_scores(self, query: str, k: int = 4, **kwargs: Any) -> Scored:
         return self._relevant(self.embedding.embed_query(query), k, **kwargs)
@@ -129,6 +303,18 @@ class VecpressVectorStore(VectorStore):
     def max_marginal_relevance_search_by_vector(
         self, embedding: list[float], k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
     ) -> list[Document]:
+        """Choose documents that are near a vector and unlike each other.
+
+        Args:
+            embedding: The query's vector.
+            k: How many documents to choose.
+            fetch_k: Among how many of the nearest.
+            lambda_mult: From 0, for the most diverse, to 1, for the nearest.
+            **kwargs: `filter`, and the other keywords of `similarity_search`.
+
+        Returns:
+            The documents, in the order chosen.
+        """
         hits = self._search(embedding, max(k, fetch_k), vectors=True, **kwargs)
         vectors: Any = np.array([hit.vector for hit in hits])
         return [
@@ -138,12 +324,25 @@ class VecpressVectorStore(VectorStore):
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
     ) -> list[Document]:
+        """Choose documents that are near a text and unlike each other.
+
+        Args:
+            query: The text to embed and search for.
+            k: How many documents to choose.
+            fetch_k: Among how many of the nearest.
+            lambda_mult: From 0, for the most diverse, to 1, for the nearest.
+            **kwargs: `filter`, and the other keywords of `similarity_search`.
+
+        Returns:
+            The documents, in the order chosen.
+        """
         embedding = self.embedding.embed_query(query)
         return self.max_marginal_relevance_search_by_vector(embedding, k, fetch_k, lambda_mult, **kwargs)
 
     async def amax_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
     ) -> list[Document]:
+        """The async form of `max_marginal_relevance_search`, with the same arguments."""
         search = self.max_marginal_relevance_search_by_vector
         return await self._embed_and(search, query, k, fetch_k, lambda_mult, **kwargs)
 
@@ -152,7 +351,13 @@ class VecpressVectorStore(VectorStore):
 
     def _relevant(self, embedding: list[float], k: int, **kwargs: Any) -> Scored:
         hits = self._search(embedding, k, **kwargs)
-        return list(zip(map(_document, hits), relevances(self.store, embedding, hits), strict=True))
+        source = self.store.carried.get("source", {}) if self._relevance == "source" else {}
+        formula = _STOCK_RELEVANCE.get((source.get("kind"), source.get("metric")))
+        if formula is None:
+            return list(zip(map(_document, hits), relevances(self.store, embedding, hits), strict=True))
+        size = 1.0 if self.store.metric == "cosine" else float(np.dot(embedding, embedding))
+        scores = [formula(cosine, size) for cosine in cosines(self.store, embedding, hits, -math.inf)]
+        return list(zip(map(_document, hits), scores, strict=True))
 
     def _search(
         self,

@@ -5,7 +5,7 @@ import uuid
 from asyncio import to_thread
 from collections.abc import Callable, Coroutine, Iterable
 from functools import wraps
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar, Unpack
 from weakref import WeakValueDictionary
 
 from haystack import Document, default_from_dict, default_to_dict
@@ -18,8 +18,8 @@ from vecpress.errors import InputError
 from vecpress.frameworks.haystack.documents import document_metadata, to_document
 from vecpress.frameworks.haystack.filters import InvalidFilterError, to_where
 from vecpress.frameworks.shell import Location, as_json, cosines, open_store, stored_ids
-from vecpress.records import Where
-from vecpress.store import Store
+from vecpress.records import Content, Id, Metadata, Where, matches, parse_filter
+from vecpress.store import Options, Store
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,13 +46,22 @@ def in_thread(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
 class VecpressDocumentStore:
     """A Haystack document store over a vecpress store, which is `self.store`.
 
-    `location` and `options` are those of `vecpress.open`; an open `Store` will do as the location.
-    In-memory stores of one process that have the same `index` share their documents.
-    `return_embedding` says whether `filter_documents` gives the decoded embeddings.
+    Each method that reads or writes has an async form, whose name ends in `_async`.
+
+    Args:
+        location: Where the store is, such as "faiss:./folder", or an open `Store`. By default it is in memory.
+        index: In-memory stores of one process that have the same name here share their documents.
+        return_embedding: Whether `filter_documents` gives the decoded embeddings.
+        **options: The keywords of `vecpress.open`, such as `codec`.
     """
 
     def __init__(
-        self, location: Location = None, *, index: str | None = None, return_embedding: bool = True, **options: Any
+        self,
+        location: Location = None,
+        *,
+        index: str | None = None,
+        return_embedding: bool = True,
+        **options: Unpack[Options],
     ) -> None:
         self.location, self.return_embedding = location, return_embedding
         self._options = {name: value for name, value in options.items() if name != "sample"}
@@ -67,13 +76,28 @@ class VecpressDocumentStore:
 
     @classmethod
     def from_documents(cls, documents: Iterable[Document], **kwargs: Any) -> Self:
-        """Load embedded documents at once, which fits the codec of a new store. Equal ids overwrite."""
+        """Open a store, and load embedded documents at once. Equal ids overwrite.
+
+        Args:
+            documents: The documents.
+            **kwargs: `location` and the constructor's other keywords.
+
+        Returns:
+            The document store.
+        """
         self = cls(**kwargs)
         self._write(self.store.load, _checked(documents))
         return self
 
     def to_dict(self) -> dict[str, Any]:
-        """The settings. The documents and the fitted codec stay in the store."""
+        """Serialise the settings. The documents and the fitted codecs stay in the store.
+
+        Returns:
+            What `from_dict` takes.
+
+        Raises:
+            SerializationError: It was made from an open `Store`.
+        """
         if isinstance(self.location, Store):
             raise SerializationError("a document store made from an open Store cannot be saved; give it a location")
         options = {name: value.spec if isinstance(value, Codec) else value for name, value in self._options.items()}
@@ -82,19 +106,55 @@ class VecpressDocumentStore:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
+        """Open the store that `to_dict` described.
+
+        Args:
+            data: What `to_dict` gave.
+
+        Returns:
+            The document store.
+        """
         return default_from_dict(cls, data)
 
     def count_documents(self) -> int:
+        """How many documents there are."""
         return len(self.store)
 
     def count_documents_by_filter(self, filters: Filters) -> int:
+        """Count documents.
+
+        Args:
+            filters: A filter in Haystack's syntax.
+
+        Returns:
+            How many pass it.
+        """
         return self.store.count(to_where(filters))
 
     def filter_documents(self, filters: Filters = None) -> list[Document]:
+        """Read documents.
+
+        Args:
+            filters: A filter in Haystack's syntax; by default all pass.
+
+        Returns:
+            Those that pass it.
+        """
         return list(map(to_document, self.store.iterate(to_where(filters), vectors=self.return_embedding)))
 
     def write_documents(self, documents: list[Document], policy: DuplicatePolicy = DuplicatePolicy.NONE) -> int:
-        """With no policy a known id is an error, as in Haystack's own store; nothing is written then."""
+        """Add documents, with or without embeddings.
+
+        Args:
+            documents: The documents.
+            policy: What to do about a known id. With none it is an error, as in Haystack's own store.
+
+        Returns:
+            How many were written.
+
+        Raises:
+            DuplicateDocumentError: An id is known, and the policy neither skips nor overwrites. Nothing was written.
+        """
         documents, policy = _checked(documents), DuplicatePolicy(policy)
         with self._writing:
             if policy != DuplicatePolicy.OVERWRITE:
@@ -103,18 +163,43 @@ class VecpressDocumentStore:
         return len(documents)
 
     def update_by_filter(self, filters: Filters, meta: dict[str, Any]) -> int:
-        """Merge `meta` into the metadata of the documents that pass."""
-        with self._writing:
-            records = list(self.store.iterate(_required(filters), vectors=False))
-            return self.store.update([r.id for r in records], [r.metadata | as_json(meta) for r in records])
+        """Merge keys into the metadata of documents.
+
+        Args:
+            filters: A filter in Haystack's syntax, which must not be empty.
+            meta: The keys and their new values.
+
+        Returns:
+            How many documents passed the filter.
+        """
+        tree, fields = parse_filter(_required(filters)), as_json(meta)
+
+        def merged(_: Id, old: Content | None) -> tuple[str | None, Metadata] | None:
+            return (old[1], old[2] | fields) if old and tree and matches(tree, old) else None
+
+        return self.store.edit([record.id for record in self.store.iterate(tree, vectors=False)], merged)
 
     def delete_documents(self, document_ids: list[str]) -> None:
+        """Delete documents by id.
+
+        Args:
+            document_ids: The ids. Unknown ones are left out.
+        """
         self.store.delete(stored_ids(self.store, document_ids))
 
     def delete_by_filter(self, filters: Filters) -> int:
+        """Delete the documents that pass a filter.
+
+        Args:
+            filters: A filter in Haystack's syntax, which must not be empty.
+
+        Returns:
+            How many were deleted.
+        """
         return self.store.delete(where=_required(filters))
 
     def delete_all_documents(self) -> None:
+        """Delete every document."""
         self.store.clear()
 
     def embedding_retrieval(
@@ -125,7 +210,18 @@ class VecpressDocumentStore:
         scale_score: bool = False,
         return_embedding: bool = False,
     ) -> list[Document]:
-        """The nearest documents. `scale_score` turns the store's score into (cosine + 1) / 2, as Haystack does."""
+        """Find the nearest documents.
+
+        Args:
+            query_embedding: The query's vector.
+            filters: A filter in Haystack's syntax.
+            top_k: How many documents to find.
+            scale_score: Whether to give (cosine + 1) / 2, as Haystack does, in place of the store's score.
+            return_embedding: Whether to decode the documents' embeddings.
+
+        Returns:
+            The documents with their scores, best first.
+        """
         hits = self.store.search(query_embedding, top_k, to_where(filters), vectors=return_embedding) if top_k else []
         if not scale_score:
             return [to_document(hit, hit.score) for hit in hits]

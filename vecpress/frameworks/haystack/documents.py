@@ -12,6 +12,7 @@ ATTACHMENTS = "_haystack"
 
 
 def document_metadata(document: Document) -> Any:
+    """The record's metadata, in JSON's types."""
     attachments: dict[str, Any] = {}
     if (blob := document.blob) is not None:
         attachments["blob"] = {"data": b64encode(blob.data).decode(), "meta": blob.meta, "mime_type": blob.mime_type}
@@ -21,6 +22,7 @@ def document_metadata(document: Document) -> Any:
 
 
 def to_document(record: Hit | Record, score: float | None = None) -> Document:
+    """The document that a record holds, with this `score`."""
     attachments = record.metadata.pop(ATTACHMENTS, {})
     blob, sparse = attachments.get("blob"), attachments.get("sparse_embedding")
     return Document(

@@ -12,7 +12,16 @@ from vecpress.frameworks.haystack.document_store import VecpressDocumentStore
 
 @component
 class VecpressEmbeddingRetriever:
-    """Finds the documents nearest to a query's embedding. It takes what `InMemoryEmbeddingRetriever` takes."""
+    """Finds the documents nearest to a query's embedding. It takes what `InMemoryEmbeddingRetriever` takes.
+
+    Args:
+        document_store: The store to search.
+        filters: A filter in Haystack's syntax.
+        top_k: How many documents to find.
+        scale_score: Whether to give (cosine + 1) / 2 in place of the store's score.
+        return_embedding: Whether to decode the documents' embeddings.
+        filter_policy: Whether a filter that is passed to `run` replaces this one or is merged with it.
+    """
 
     def __init__(
         self,
@@ -33,6 +42,7 @@ class VecpressEmbeddingRetriever:
         self.filter_policy = FilterPolicy(filter_policy)
 
     def to_dict(self) -> dict[str, Any]:
+        """Serialise the settings, with those of the document store."""
         return default_to_dict(
             self,
             document_store=self.document_store,
@@ -45,6 +55,14 @@ class VecpressEmbeddingRetriever:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
+        """Make the retriever that `to_dict` described.
+
+        Args:
+            data: What `to_dict` gave.
+
+        Returns:
+            The retriever.
+        """
         return default_from_dict(cls, data)
 
     @component.output_types(documents=list[Document])
@@ -56,7 +74,18 @@ class VecpressEmbeddingRetriever:
         scale_score: bool | None = None,
         return_embedding: bool | None = None,
     ) -> dict[str, list[Document]]:
-        """An argument left at None takes the value that the retriever was made with."""
+        """Search. An argument left at None takes the value that the retriever was made with.
+
+        Args:
+            query_embedding: The query's vector.
+            filters: A filter in Haystack's syntax.
+            top_k: How many documents to find.
+            scale_score: Whether to give (cosine + 1) / 2 in place of the store's score.
+            return_embedding: Whether to decode the documents' embeddings.
+
+        Returns:
+            The documents with their scores, best first, under the key "documents".
+        """
         documents = self.document_store.embedding_retrieval(
             query_embedding,
             apply_filter_policy(self.filter_policy, self.filters, filters),
@@ -75,4 +104,5 @@ class VecpressEmbeddingRetriever:
         scale_score: bool | None = None,
         return_embedding: bool | None = None,
     ) -> dict[str, list[Document]]:
+        """The async form of `run`, with the same arguments."""
         return await to_thread(self.run, query_embedding, filters, top_k, scale_score, return_embedding)

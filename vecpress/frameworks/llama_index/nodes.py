@@ -16,10 +16,12 @@ LISTED_KINDS = [IndexNode.class_name(), ImageNode.class_name()]  # a VectorStore
 
 
 def node_text(node: BaseNode) -> str:
+    """The record's document."""
     return node.get_content(MetadataMode.NONE)
 
 
 def node_metadata(node: BaseNode) -> Metadata:
+    """The record's metadata."""
     fields = node.model_dump(mode="json", exclude_defaults=True, exclude={"embedding", "text", "text_resource"})
     fields.pop("class_name", None)
     source = dict.fromkeys((SOURCE, "doc_id", "document_id"), node.ref_doc_id or "None")
@@ -28,7 +30,15 @@ def node_metadata(node: BaseNode) -> Metadata:
     return {**source, **flat, SOURCE: source[SOURCE], CONTENT: content.decode(), KIND: node.class_name()}
 
 
+def chunk_key(node: BaseNode) -> tuple[str, int, str, frozenset[str]] | None:
+    """What is equal only for the same chunk of the same document. None for a node that no splitter made."""
+    if node.ref_doc_id is None or (start := getattr(node, "start_char_idx", None)) is None:
+        return None
+    return node.ref_doc_id, start, node.get_content(MetadataMode.ALL), frozenset(node.relationships)
+
+
 def to_node(record: Hit | Record) -> BaseNode:
+    """The node that a record holds, or a plain text node if LlamaIndex did not write it."""
     metadata, text = record.metadata, record.document
     if CONTENT not in metadata:  # written by something other than LlamaIndex
         return TextNode(id_=str(record.id), text=text or "", metadata=metadata)

@@ -4,9 +4,9 @@ import os
 from asyncio import to_thread
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
-from llama_index.core import Settings
+from llama_index.core import Settings, VectorStoreIndex
 from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.core.bridge.pydantic import PrivateAttr
 from llama_index.core.indices.query.embedding_utils import get_top_k_mmr_embeddings
@@ -22,13 +22,21 @@ from llama_index.core.vector_stores.types import (
     VectorStoreQueryResult,
 )
 
-from vecpress.adapters.protocol import IN_MEMORY
+from vecpress.adapters.backend import IN_MEMORY
 from vecpress.errors import InputError, UnsupportedError
 from vecpress.frameworks.llama_index.filters import to_where
-from vecpress.frameworks.llama_index.nodes import KIND, LISTED_KINDS, SOURCE, node_metadata, node_text, to_node
+from vecpress.frameworks.llama_index.nodes import (
+    KIND,
+    LISTED_KINDS,
+    SOURCE,
+    chunk_key,
+    node_metadata,
+    node_text,
+    to_node,
+)
 from vecpress.frameworks.shell import Location, open_store, refuse_unknown, relevances, stored_ids
-from vecpress.records import Hit, Where
-from vecpress.store import Store
+from vecpress.records import Hit, Id, Where
+from vecpress.store import Options, Store
 
 MMR_OPTIONS = "mmr_threshold", "mmr_prefetch_factor", "mmr_prefetch_k"
 MMR_PREFETCH_FACTOR, MMR_LEAST_PREFETCH = 4, 100
@@ -38,26 +46,31 @@ COPY_SUFFIX = ".vecpress"
 class VecpressVectorStore(BasePydanticVectorStore):
     """A LlamaIndex vector store that keeps its nodes, text included, in the vecpress store `self.store`.
 
-    `location` and `options` are those of `vecpress.open`; an open `Store` will do as the location.
+    Args:
+        location: Where the store is, such as "faiss:./folder", or an open `Store`. By default it is in memory.
+        **options: The keywords of `vecpress.open`, such as `codec`.
     """
 
     stores_text: bool = True
     _store: Store = PrivateAttr()
 
-    def __init__(self, location: Location = None, **options: Any) -> None:
+    def __init__(self, location: Location = None, **options: Unpack[Options]) -> None:
         super().__init__(stores_text=True)
         self._store = open_store(location, options)
 
     @classmethod
     def class_name(cls) -> str:
+        """The name under which LlamaIndex serialises it."""
         return "VecpressVectorStore"
 
     @property
     def store(self) -> Store:
+        """The store underneath."""
         return self._store
 
     @property
     def client(self) -> Store:
+        """The store underneath, by LlamaIndex's name for it."""
         return self._store
 
     def __getstate__(self) -> dict[str, Any]:
@@ -68,7 +81,16 @@ class VecpressVectorStore(BasePydanticVectorStore):
 
     @classmethod
     def from_nodes(cls, nodes: Sequence[BaseNode], embed_model: BaseEmbedding | None = None, **kwargs: Any) -> Self:
-        """Nodes that have no embedding get one from `embed_model`, or from `Settings`."""
+        """Open a store, and load nodes at once.
+
+        Args:
+            nodes: The nodes.
+            embed_model: Embeds those that have no embedding. By default that of `Settings`.
+            **kwargs: `location` and the constructor's other keywords.
+
+        Returns:
+            The vector store.
+        """
         self = cls(**kwargs)
         bare = [node for node in nodes if node.embedding is None]
         made = embed_nodes(bare, embed_model or Settings.embed_model) if bare else {}
@@ -83,14 +105,49 @@ class VecpressVectorStore(BasePydanticVectorStore):
         transformations: Sequence[TransformComponent] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """Split the documents as `VectorStoreIndex.from_documents` does, then load the nodes."""
+        """Open a store, split documents as `VectorStoreIndex.from_documents` does, and load the nodes.
+
+        Args:
+            documents: The documents.
+            embed_model: Embeds the nodes. By default that of `Settings`.
+            transformations: What splits them. By default those of `Settings`.
+            **kwargs: `location` and the constructor's other keywords.
+
+        Returns:
+            The vector store.
+        """
         nodes = run_transformations(documents, transformations or Settings.transformations)
         return cls.from_nodes(nodes, embed_model, **kwargs)
+
+    def as_index(self, embed_model: BaseEmbedding | None = None, **kwargs: Any) -> VectorStoreIndex:
+        """Make an index that knows which documents the store holds, so that `refresh_ref_docs` works.
+
+        It reads every node once. `VectorStoreIndex.from_vector_store` reads none, and takes each document for new.
+
+        Args:
+            embed_model: Embeds queries and new nodes. By default that of `Settings`.
+            **kwargs: The other keywords of `VectorStoreIndex`.
+
+        Returns:
+            The index.
+        """
+        index = VectorStoreIndex.from_vector_store(self, embed_model, **kwargs)
+        sources = (to_node(record).source_node for record in self.store.iterate(vectors=False))
+        index.docstore.set_document_hashes({it.node_id: it.hash or "unknown" for it in sources if it})
+        return index
 
     # Saving a store that is in memory
 
     def persist(self, persist_path: str, fs: Any = None) -> None:
-        """Copy the store beside the index's other files, unless it has a location of its own."""
+        """Copy the store beside the index's other files, unless it has a location of its own.
+
+        Args:
+            persist_path: The file that LlamaIndex names. The copy is a folder of that name, ending in `.vecpress`.
+            fs: LlamaIndex's file system, which must be the local one.
+
+        Raises:
+            UnsupportedError: `fs` is not local.
+        """
         if self.store.location != IN_MEMORY and not self.store.location.endswith(COPY_SUFFIX):
             return
         if fs is not None and "file" not in fs.protocol:
@@ -101,29 +158,78 @@ class VecpressVectorStore(BasePydanticVectorStore):
     def from_persist_dir(
         cls, persist_dir: str | os.PathLike[str] = DEFAULT_PERSIST_DIR, namespace: str = "default"
     ) -> Self:
-        """Open the copy that `persist` made. Later writes go straight to it."""
+        """Open the copy that `persist` made. Later writes go straight to it.
+
+        Args:
+            persist_dir: The folder that the storage context was persisted to.
+            namespace: The vector store's name in that context.
+
+        Returns:
+            The vector store.
+
+        Raises:
+            InputError: There is no copy there.
+        """
         return cls(f"faiss:{Path(persist_dir, f'{namespace}__vector_store{COPY_SUFFIX}')}", create=False)
 
     # Writes and reads
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        """Add nodes. Each replaces a node of the same id, and an earlier copy of the same chunk of its document.
+
+        Args:
+            nodes: Nodes with embeddings.
+            **kwargs: Hints that LlamaIndex passes to every store. None is needed here.
+
+        Returns:
+            Their ids.
+
+        Raises:
+            InputError: A node has no embedding.
+        """
         for node in nodes:
             if node.embedding is None:
                 raise InputError(f"the node {node.node_id!r} has no embedding")
         return self._write(self.store.upsert, nodes, [node.embedding for node in nodes])
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        """Delete a document's nodes.
+
+        Args:
+            ref_doc_id: The document's id.
+            **delete_kwargs: Hints that LlamaIndex passes to every store. None is needed here.
+        """
         self.store.delete(where={SOURCE: ref_doc_id})
 
     def delete_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None, **delete_kwargs: Any
     ) -> None:
+        """Delete the nodes that have one of `node_ids` and pass `filters`.
+
+        Args:
+            node_ids: The nodes' ids.
+            filters: Conditions on their metadata.
+            **delete_kwargs: Hints that LlamaIndex passes to every store. None is needed here.
+
+        Raises:
+            InputError: Neither `node_ids` nor `filters` is given.
+        """
         self.store.delete(None if node_ids is None else stored_ids(self.store, node_ids), where=to_where(filters))
 
     def clear(self) -> None:
+        """Delete every node."""
         self.store.clear()
 
     def get_nodes(self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None) -> list[BaseNode]:
+        """Read the nodes that have one of `node_ids` and pass `filters`; with neither, all of them.
+
+        Args:
+            node_ids: The nodes' ids.
+            filters: Conditions on their metadata.
+
+        Returns:
+            The nodes, without their embeddings.
+        """
         where = to_where(filters)
         if node_ids is None:
             return list(map(to_node, self.store.iterate(where, vectors=False)))
@@ -133,14 +239,37 @@ class VecpressVectorStore(BasePydanticVectorStore):
         return list(map(to_node, self.store.get(ids, vectors=False)))
 
     def get(self, text_id: str) -> list[float]:
-        """A node's embedding, decoded from its code."""
+        """Decode a node's embedding.
+
+        Args:
+            text_id: The node's id.
+
+        Returns:
+            The embedding.
+
+        Raises:
+            KeyError: There is no such node.
+        """
         for record in self.store.get(stored_ids(self.store, [text_id])):
             if record.vector is not None:
                 return list(record.vector.tolist())
         raise KeyError(text_id)
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        """`kwargs`, a retriever's `vector_store_kwargs`, go to `Store.search`, or tune MMR."""
+        """Find the nearest nodes.
+
+        Args:
+            query: The embedding, the number of nodes, the filters and the mode, which is default or mmr.
+            **kwargs: A retriever's `vector_store_kwargs`: `exact` and `candidates` as for `Store.search`, and for MMR
+                `mmr_threshold`, and `mmr_prefetch_k` or `mmr_prefetch_factor`.
+
+        Returns:
+            The nodes, with their cosines from 0 to 1.
+
+        Raises:
+            UnsupportedError: The mode is another.
+            InputError: The query has no embedding, or a keyword is unknown.
+        """
         if query.mode not in (VectorStoreQueryMode.DEFAULT, VectorStoreQueryMode.MMR):
             raise UnsupportedError(
                 f"the query mode {VectorStoreQueryMode(query.mode).value!r} is not supported; use default or mmr"
@@ -161,32 +290,46 @@ class VecpressVectorStore(BasePydanticVectorStore):
     # The base class would run these on the event loop.
 
     async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        """The async form of `add`, with the same arguments."""
         return await to_thread(self.add, nodes, **kwargs)
 
     async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        """The async form of `delete`, with the same arguments."""
         await to_thread(self.delete, ref_doc_id, **delete_kwargs)
 
     async def adelete_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None, **delete_kwargs: Any
     ) -> None:
+        """The async form of `delete_nodes`, with the same arguments."""
         await to_thread(self.delete_nodes, node_ids, filters, **delete_kwargs)
 
     async def aclear(self) -> None:
+        """The async form of `clear`, with the same arguments."""
         await to_thread(self.clear)
 
     async def aget_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
     ) -> list[BaseNode]:
+        """The async form of `get_nodes`, with the same arguments."""
         return await to_thread(self.get_nodes, node_ids, filters)
 
     async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        """The async form of `query`, with the same arguments."""
         return await to_thread(self.query, query, **kwargs)
 
     def _write(self, write: Callable[..., object], nodes: Sequence[BaseNode], vectors: list[Any]) -> list[str]:
         ids = [node.node_id for node in nodes]
         if ids:
+            repeated = self._earlier_copies(nodes)
             write(stored_ids(self.store, ids), vectors, list(map(node_text, nodes)), list(map(node_metadata, nodes)))
+            self.store.delete(repeated)
         return ids
+
+    def _earlier_copies(self, nodes: Sequence[BaseNode]) -> list[Id]:
+        """An index without its docstore splits an unchanged document again, and gives the same chunks new ids."""
+        keys, ids = set(filter(None, map(chunk_key, nodes))), {node.node_id for node in nodes}
+        stored = self.store.iterate({SOURCE: {"$in": list({key[0] for key in keys})}}, vectors=False) if keys else ()
+        return [record.id for record in stored if str(record.id) not in ids and chunk_key(to_node(record)) in keys]
 
     def _where(self, query: VectorStoreQuery) -> Where:
         where = dict(to_where(query.filters))  # its one key is $and, $or or $not
