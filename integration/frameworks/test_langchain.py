@@ -11,7 +11,7 @@ from langchain_core.vectorstores import InMemoryVectorStore
 
 import vecpress
 from integration.frameworks.corpus import QUESTIONS, TEXTS, LangChainLookup, metadata, off_the_loop, overlap, vector
-from vecpress.errors import InputError, NotFittedError
+from vecpress.errors import InputError
 from vecpress.frameworks.langchain import VecpressVectorStore
 
 MODEL = LangChainLookup()
@@ -38,20 +38,15 @@ def test_the_default_works_one_document_at_a_time():
     assert overlap(*answers) >= 0.98
 
 
-def test_from_documents_fits_and_a_first_batch_does_not():
-    loaded, added = filled(1500), VecpressVectorStore(MODEL)
-    added.add_documents(documents(1500))
-    assert loaded.store.codec.is_fitted
-    assert not added.store.codec.is_fitted
-    assert loaded.store.codec.code_size < 0.6 * added.store.codec.code_size
+@pytest.mark.parametrize("codec", [None, "int4"])
+def test_a_store_fits_itself_however_it_is_filled(codec):
+    loaded, added = filled(1500, codec=codec), VecpressVectorStore(MODEL, codec=codec)
+    for start in range(0, 3000, 500):
+        added.add_documents(documents(3000)[start : start + 500])
+    assert (loaded.store.codec.is_fitted, added.store.codec.is_fitted) == (True, True)
+    added.delete(ids(documents(3000)[1500:]))
     answers = [[ids(store.similarity_search(question, 10)) for question in QUESTIONS] for store in (loaded, added)]
-    assert overlap(*answers) >= 0.95
-
-
-def test_a_codec_that_needs_a_sample_says_so():
-    with pytest.raises(NotFittedError, match="sample"):
-        VecpressVectorStore(MODEL, codec="int4").add_documents(documents(3))
-    assert filled(1000, codec="int4").store.codec.is_fitted
+    assert overlap(*answers) >= 0.93
 
 
 @pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])

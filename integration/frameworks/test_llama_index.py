@@ -4,7 +4,7 @@ import pickle
 import random
 
 import pytest
-from llama_index.core import Document, StorageContext, VectorStoreIndex, load_index_from_storage
+from llama_index.core import Document, MockEmbedding, StorageContext, VectorStoreIndex, load_index_from_storage
 from llama_index.core.ingestion import IngestionPipeline
 from llama_index.core.node_parser import TokenTextSplitter
 from llama_index.core.schema import (
@@ -20,6 +20,7 @@ from llama_index.core.storage.docstore import SimpleDocumentStore
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters, SimpleVectorStore, VectorStoreQuery
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
+import vecpress
 from integration.frameworks.corpus import QUESTIONS, TEXTS, LlamaLookup, metadata, off_the_loop, overlap, vector
 from vecpress.errors import InputError, UnsupportedError
 from vecpress.frameworks.llama_index import VecpressVectorStore
@@ -205,3 +206,23 @@ async def test_async_calls_leave_the_loop_free():
     assert len(await off_the_loop(shell.store, "get", shell.aget_nodes(["n0", "n3", "n4"]))) == 1
     await off_the_loop(shell.store, "clear", shell.aclear())
     assert shell.get_nodes() == []
+
+
+def test_refreshing_a_migrated_index_adds_no_copies(tmp_path):
+    model, documents = MockEmbedding(8), [Document(text=text, id_=f"doc{n}") for n, text in enumerate(TEXTS[:5])]
+    VectorStoreIndex.from_documents(documents, embed_model=model).storage_context.persist(tmp_path / "old")
+    vecpress.migrate(tmp_path / "old", f"faiss:{tmp_path / 'new'}")
+    store = VecpressVectorStore(f"faiss:{tmp_path / 'new'}")
+    VectorStoreIndex.from_vector_store(store, model).refresh_ref_docs(documents)
+    assert len(store.store) == 5
+    documents[2] = Document(text="changed", id_="doc2")
+    assert store.as_index(model).refresh_ref_docs(documents) == [False, False, True, False, False]
+    assert sorted(node.text for node in store.get_nodes()) == sorted(document.text for document in documents)
+
+
+def test_other_chunks_of_a_document_are_not_taken_for_copies():
+    store, source = VecpressVectorStore(), {NodeRelationship.SOURCE: RelatedNodeInfo(node_id="doc")}
+    chunks = [("a", 0, {}), ("a", 9, {}), ("b", 0, {}), ("a", 0, {"page": 2}), ("a", None, {}), ("a", None, {})]
+    for text, start, more in chunks:
+        store.add([TextNode(text=text, start_char_idx=start, metadata=more, relationships=source, embedding=[1.0])])
+    assert len(store.store) == len(chunks)

@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import vecpress
-from tests.store.model import embeddings
 from tests.training.data import DIM
 from vecpress.arrays import unit_rows
 from vecpress.codecs.adapted import Adapter, as_compared
 from vecpress.codecs.shaped import ShapedCodec
 from vecpress.errors import FormatError, InputError
 from vecpress.evaluation import exact_scores
+from vecpress.testing.model import embeddings
 from vecpress.training.regression import adapted_codec, best_quantizer
 
 ROWS, QUERIES = embeddings(200, DIM, seed=1), embeddings(7, DIM, seed=2)

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import vecpress
-from tests.codecs.make_fixtures import FOLDER
 from vecpress.kernels.processors import BASELINES, LEVEL
 
+FOLDER = Path(__file__).parents[1] / "codecs" / "fixtures" / "version-1"
 APPLICATION = f"""
 import os, numpy as np, vecpress
 from vecpress.adapters.faiss import CodecIndex

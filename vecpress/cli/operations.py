@@ -65,11 +65,15 @@ def check(location: options.Location, json: options.Json = False) -> None:
     conclude(report.problems)
 
 
-def warmup() -> None:
+def warmup(
+    level: Annotated[
+        str | None, typer.Option(help="A lower instruction level than this processor's, such as avx2.")
+    ] = None,
+) -> None:
     """Compile every kernel that a store needs, as for a container image."""
     import vecpress
 
-    say(f"The kernels are compiled, and cached in {vecpress.warmup()}.")
+    say(f"The kernels are compiled, and cached in {vecpress.warmup(level)}.")
 
 
 def _confirmed(question: str) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 from vecpress.arrays import Floats, as_vectors
 from vecpress.errors import InputError
 from vecpress.sources.files.base import reading
-from vecpress.sources.files.dialect import NUMBER, possible_headers
+from vecpress.sources.files.cells import NUMBER
+from vecpress.sources.files.dialect import possible_headers
 from vecpress.sources.files.text import json_rows
 
 LABEL_COLUMNS = ("query-id", "corpus-id", "score")

@@ -21,7 +21,7 @@ from langchain_core.documents import Document
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
 import vecpress
-from tests.migration.samples import read, unit_vectors
+from tests.migration.samples import contents_of, make_rows, read, unit_vectors, write_jsonl
 from vecpress.adapters.faiss import CodecIndex
 from vecpress.errors import FormatError, InputError, UnsupportedError
 from vecpress.migration import open_source
@@ -217,6 +217,18 @@ def test_a_saved_codec_index(tmp_path, labels):
     assert np.array_equal(vectors, index.reconstruct_batch([id for id, _, _ in contents]))
     with open_source(tmp_path / "a.vecpress") as source:
         assert source.own_top(VECTORS[:5], 3) == index.search(VECTORS[:5], 3)[1].tolist()
+
+
+@pytest.mark.parametrize("ids", [list(range(300)), LABELS[:300].tolist(), [f"d{row}" for row in range(300)]])
+def test_migrating_into_a_file_that_codec_index_loads(tmp_path, ids):
+    rows, target = make_rows(300, 64, ids), tmp_path / "small.vecpress"
+    source = write_jsonl(tmp_path / "rows.jsonl", rows)
+    assert vecpress.migrate(source, target).ok
+    assert vecpress.migrate(source, target).was_finished
+    index = CodecIndex.load(target)
+    found = index.search([row["embedding"] for row in rows], 1)[1].ravel().tolist()
+    assert (index.codec.name, found) == ("trellis", list(range(300)) if isinstance(ids[0], str) else ids)
+    assert read(target)[0] == contents_of(rows)
 
 
 def node(id, text):

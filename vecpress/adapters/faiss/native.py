@@ -36,7 +36,9 @@ def check_native(codec: Codec, layout: Layout = "flat") -> None:
     if layout not in get_args(Layout):
         raise InputError(f"unknown FAISS layout {layout!r}: use flat, ivf or hnsw")
     if not isinstance(codec, ScalarCodec | ClarkHash | Float16 | Float32):
-        raise UnsupportedError(f"stock FAISS cannot read {codec.name} codes: use int4, or a faiss:DIR store")
+        raise UnsupportedError(
+            f"stock FAISS cannot read {codec.name} codes: use int4, a FILE.vecpress or a faiss:DIR store"
+        )
     if isinstance(codec, ClarkHash) and codec.metric != "cosine":
         raise UnsupportedError("stock FAISS has no place for Clark Hash's lengths: only cosine can be exported")
     if isinstance(codec, CoarseCodec) and codec.keeps_lengths:

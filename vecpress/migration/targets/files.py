@@ -1,4 +1,4 @@
-"""A stock FAISS file or a Parquet file as a target."""
+"""A stock FAISS file, a saved `CodecIndex` or a Parquet file as a target."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from vecpress import codecs
+from vecpress import blobs, codecs
 from vecpress.adapters.backend import Location
 from vecpress.codecs import Codec
 from vecpress.errors import InputError, MismatchError, StorageError, UnsupportedError
@@ -92,7 +92,9 @@ class FileTarget(Target):
         self._release()
         drafts = sorted(self._draft.parent.iterdir(), key=lambda file: file == self._draft)  # the main file last
         with self._writing():
-            return [draft.replace(self._path.with_name(draft.name)) for draft in drafts][::-1]
+            files = [draft.replace(self._path.with_name(draft.name)) for draft in drafts]
+        blobs.sync_folder(self._path.parent)
+        return files[::-1]
 
     def close(self) -> None:
         self._release()
@@ -145,11 +147,33 @@ class FaissFileTarget(FileTarget):
         return codec
 
     def _writer(self, scan: Scan, header: dict[str, Any]) -> FileWriter:
-        from vecpress.sources.files.faiss_file import FaissWriter
+        from vecpress.adapters.faiss.writers import FaissWriter
 
-        labels = "ids" if scan.ids.are_labels else "rows"
-        header |= {"labels": labels, "records": scan.has_contents or not scan.ids.ascend, "layout": self._layout}
+        header |= _labelling(scan) | {"layout": self._layout}
         return FaissWriter(self._draft, header, self.codec, self._layout, scan.count)
+
+
+class CodecIndexTarget(FileTarget):
+    """A file that `CodecIndex.load` opens."""
+
+    def __init__(self, location: Location, choices: Choices) -> None:
+        super().__init__(location, choices)
+        choices.refuse(location, "layout")
+
+    def _choose_codec(self, scan: Scan) -> Codec:
+        self._require_vectors(scan)
+        choice = "float32" if self.choices.codec == PLAIN else self.choices.codec
+        return fit(scan.sample, choice, metric=scan.metric).codec
+
+    def _writer(self, scan: Scan, header: dict[str, Any]) -> FileWriter:
+        from vecpress.adapters.faiss.writers import CodecIndexWriter
+
+        return CodecIndexWriter(self._draft, header | _labelling(scan), self.codec, scan.count)
+
+
+def _labelling(scan: Scan) -> dict[str, Any]:
+    """Whether an index's labels are the ids, and whether records must go beside it."""
+    return {"labels": "ids" if scan.ids.are_labels else "rows", "records": scan.has_contents or not scan.ids.ascend}
 
 
 def _changed(scan: Scan) -> MismatchError:
