@@ -148,7 +148,7 @@ def test_rows_past_a_short_head_are_read_whole(spec, tmp_path):
     index, codes = filled(spec, vectors)
     index.save(tmp_path / "index")
     for each in (index, VectorIndex.load(tmp_path / "index")):
-        assert each._state.main.rows.turned < 12
+        assert each._state.main.rows.first_transposed < 12
         assert (each.codes(np.arange(9000)) == codes).all()
         assert_best(each, vectors[:3], codes, np.arange(9000), 10, exact=True)
 

@@ -61,7 +61,7 @@ def from_parts(header: Header, arrays: Arrays, codec: Codec) -> State:
     if not (0 <= margin <= 100 and 0 <= ratio <= 1 and 0 <= share <= 1):
         raise ValueError("its shortcuts are impossible")
     head = checked_int("columns", fields["columns"], 1, columns)
-    main.turn(head, stored=True)
+    main.transpose(head, stored=True)
     return replace(
         state,
         lists=centroids.lists(starts),

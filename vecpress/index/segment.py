@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints, Mask
-from vecpress.kernels.blocks import BLOCK, SPAN, TILE_BYTES, Bits, Order, Rows, read_rows, turn_tiles, write_rows
+from vecpress.kernels.blocks import BLOCK, SPAN, TILE_BYTES, Bits, Order, Rows, read_rows, transpose_tiles, write_rows
 from vecpress.kernels.matrix import aligned_zeros
 
 SORT_COST = 100  # of a row, in comparisons
@@ -79,12 +79,12 @@ class Segment:
         self.count += count
         self.live += count
 
-    def turn(self, head: int, stored: bool = False) -> None:
-        """Turn the tiles past a `head` of so many columns, unless they are `stored` so. No write can follow."""
-        self.rows = self.rows._replace(turned=-(-head // SPAN))
+    def transpose(self, head: int, stored: bool = False) -> None:
+        """Transpose the tiles past a `head` of so many columns, unless they are `stored` so. No write can follow."""
+        self.rows = self.rows._replace(first_transposed=-(-head // SPAN))
         if not stored:
             span = len(self.alive) * TILE_BYTES
-            turn_tiles(self.rows.data[self.rows.turned * span : self.columns // SPAN * span])
+            transpose_tiles(self.rows.data[self.rows.first_transposed * span : self.columns // SPAN * span])
 
     def copy(self, slots: Ints, capacity: int = 0, wide_ids: bool = False) -> "Segment":
         """A new segment of the rows in `slots`, with room for at least `capacity`."""

@@ -44,7 +44,7 @@ def organised(state: State, recall: float) -> State:
     former = state.shortcuts if result.added_rows else None
     shortcuts = _tuned(result, targets[main.live :] if former else targets, recall, former)
     if shortcuts:
-        merged.turn(shortcuts.columns)
+        merged.transpose(shortcuts.columns)
     return replace(result, shortcuts=shortcuts)
 
 

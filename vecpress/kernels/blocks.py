@@ -3,8 +3,8 @@
 Columns are sorted by importance and cut into spans of sixteen. Each span has its own stretch of memory, so reading
 the first few spans of many rows reads nothing else. The last span may be narrower; nothing is padded.
 
-A block's part of a span is a tile. Whole tiles past the head may be *turned*, to hold row after row: they are read a
-row at a time, which then takes one cache line instead of four.
+A block's part of a span is a tile. Whole tiles past the head may be transposed, to hold row after row: they are
+read a row at a time, which then takes one cache line instead of four.
 """
 
 from typing import NamedTuple
@@ -34,7 +34,7 @@ class Rows(NamedTuple):
     terms: Floats  # [blocks, 2, BLOCK], scales and offsets
     id_words: NDArray[np.uint32]  # one word for each slot, or two if any id needs them
     alive: Bits
-    turned: int  # the first span whose tiles are turned
+    first_transposed: int  # the first span whose tiles are transposed
 
 
 @inlined
@@ -59,8 +59,8 @@ def _from_tile(data: Bytes, at: int, lane: Lanes) -> Lanes:
 
 
 @inlined
-def is_turned(rows: Rows, columns: int, span: int) -> bool:
-    return (rows.turned <= span) & (span < columns >> 4)
+def is_transposed(rows: Rows, columns: int, span: int) -> bool:
+    return (rows.first_transposed <= span) & (span < columns >> 4)
 
 
 @inlined
@@ -68,7 +68,7 @@ def prefetch_row(rows: Rows, columns: int, slot: int) -> None:
     keep_loops_rolled()
     for span in range(-(-columns // SPAN)):
         at = tile_at(span, slot >> 4, len(rows.alive), columns)
-        if is_turned(rows, columns, span):
+        if is_transposed(rows, columns, span):
             prefetch(rows.data, at + (slot & 15) * SPAN)
         else:
             prefetch_tile(rows.data, at)
@@ -81,7 +81,7 @@ def read_row(rows: Rows, columns: int, slot: int, row: Bytes) -> None:
     lane = splat(np.uint8(slot & 15), LINE)
     for span in range(-(-columns // SPAN)):
         at = tile_at(span, slot >> 4, len(rows.alive), columns)
-        if is_turned(rows, columns, span):
+        if is_transposed(rows, columns, span):
             store(row, span * SPAN, load(rows.data, at + (slot & 15) * SPAN, SPAN))
         else:
             store(row, span * SPAN, _from_tile(rows.data, at, lane))
@@ -93,13 +93,13 @@ def read_rows(
     terms: Floats,
     id_words: NDArray[np.uint32],
     alive: Bits,
-    turned: int,
+    first_transposed: int,
     order: Order,
     slots: Ints,
     row: Bytes,
     planes: Bytes,
 ) -> None:
-    rows = Rows(data, terms, id_words, alive, turned)  # Numba is slow to dispatch on tuples
+    rows = Rows(data, terms, id_words, alive, first_transposed)  # Numba is slow to dispatch on tuples
     for index in range(len(slots)):
         read_row(rows, len(order), slots[index], row)
         for column in range(len(order)):
@@ -107,7 +107,7 @@ def read_rows(
 
 
 @kernel
-def turn_tiles(tiles: Bytes) -> None:
+def transpose_tiles(tiles: Bytes) -> None:
     for at in range(0, len(tiles), TILE_BYTES):
         store(tiles, at, transposed(load(tiles, at, TILE_BYTES)))
 

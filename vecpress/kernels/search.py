@@ -7,7 +7,7 @@ order, each by all queries of a batch that still want it, while it is in the cac
 import numpy as np
 
 from vecpress.arrays import Bytes, Floats, Ints
-from vecpress.kernels.blocks import BLOCK, TILE_BYTES, Bits, Rows, is_turned, prefetch_tile, tile_at
+from vecpress.kernels.blocks import BLOCK, TILE_BYTES, Bits, Rows, is_transposed, prefetch_tile, tile_at
 from vecpress.kernels.jit import inlined, kernel, step
 from vecpress.kernels.lists import centroid_products, to_list_bounds
 from vecpress.kernels.plan import (
@@ -46,7 +46,7 @@ def _bounds(rows: Rows, columns: int, tables: Bytes, scales: Floats, pull: float
     """The bounds [BLOCK] on a block's scores. Meanwhile the `upcoming` block is fetched, unless it is the same."""
     blocks, spans = len(rows.alive), len(tables)
     sums = splat(scales[spans], BLOCK)
-    plain = min(spans, rows.turned, columns >> 4)  # the hot loop has only whole tiles that are not turned
+    plain = min(spans, rows.first_transposed, columns >> 4)  # the hot loop has only whole tiles that are not transposed
     for span in range(plain):
         if upcoming != block:
             prefetch_tile(rows.data, (span * blocks + upcoming) * TILE_BYTES)
@@ -55,7 +55,7 @@ def _bounds(rows: Rows, columns: int, tables: Bytes, scales: Floats, pull: float
     for span in range(plain, spans):
         prefetch_tile(rows.data, tile_at(span, upcoming, blocks, columns))
         tile = load(rows.data, tile_at(span, block, blocks, columns), TILE_BYTES)
-        tile = transposed(tile) if is_turned(rows, columns, span) else tile
+        tile = transposed(tile) if is_transposed(rows, columns, span) else tile
         sums = multiply_add(sum_tile(tile, tables, span), scales[np.uint64(span)], sums)
     prefetch(rows.terms, upcoming * 2 * BLOCK)
     prefetch(rows.terms, upcoming * 2 * BLOCK + BLOCK)
