@@ -58,7 +58,8 @@ def cases(data: Path, most: int) -> dict[str, Callable[[], Case]]:
     def by_topic() -> Case:
         topics = faiss.Kmeans(384, 20, niter=10, seed=0)
         topics.train(wordnet)
-        rows, queries = (topics.assign(each)[1] for each in (wordnet, pool := harness.load(data, "minilm").queries))
+        pool = harness.load(data, "minilm").queries
+        rows, queries = topics.assign(wordnet)[1], topics.assign(pool)[1]
         order = np.argsort(rows, kind="stable")
         return Case(wordnet[order], lambda n: pool[queries <= rows[order[n - 1]]][:QUERIES])
 

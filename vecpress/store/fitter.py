@@ -24,8 +24,7 @@ from vecpress.store.fitting import Fit, Plan
 from vecpress.store.settings import Settings
 
 SAMPLE_ALLOWANCE = 2**20  # the bytes of fitted state that `sample=` may cost before any row pays for them
-REUSE_LOSS = 0.006  # of recall: a codec that the store has is used again if a new one would gain less
-MAX_RAISE = 1.5  # of such a codec's usual error
+MAX_RAISE = 1.5  # of an old codec's usual error, when it turns out to keep the recall of new rows
 WATCHED_ROWS = 32  # of each write, whose errors are measured under a codec that is used alone
 SAVED_EVERY = 256  # such rows
 log = logging.getLogger(__name__)
@@ -202,14 +201,18 @@ class Fitter:
         if len(sample) < fitting.MIN_SAMPLE:
             return
         try:
-            new = self.plan.fit(sample, self._stored_sample(len(sample), coded=True) if coders else None)
+            if coders:
+                room = self._codebook.manifest.code_size - TAG_BYTES
+                new = self.plan.refit(sample, self._stored_sample(len(sample), coded=True), room)
+            else:
+                new = self.plan.fit(sample)
         except InputError as error:
             log.warning("%s: rows stay floats, as the codec cannot be fitted to them: %s", location, error)
             return
         trial, _ = self.plan.split(sample)
         old = min(map(trial.run, coders), key=lambda tried: tried.loss, default=None)
         is_full = len(coders) >= fitting.MAX_CODECS
-        tolerated = (new.loss if new else 0) + (self.plan.allowed_loss if is_full else REUSE_LOSS)
+        tolerated = (new.loss if new else 0) + (self.plan.allowed_loss if is_full else fitting.REUSE_LOSS)
         if old and old.usual_error is not None and old.loss <= tolerated:
             usual = self._codebook.manifest.codecs[old.coder.tag.hex()].usual_error or old.usual_error
             raised = old.usual_error if is_full else min(old.usual_error, MAX_RAISE * usual)

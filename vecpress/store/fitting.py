@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vecpress import codecs
-from vecpress.arrays import Floats, Mask, Metric, sample_rows
+from vecpress.arrays import Floats, Mask, Metric, sample_rows, unit_rows
 from vecpress.codecs import Codec
 from vecpress.codecs.base import compare
 from vecpress.errors import InputError
@@ -26,6 +26,8 @@ MIN_LOAD = 1000  # a bulk load of fewer says too little about the rows to come
 MIN_WAITING = 2000
 MAX_SAMPLE = 16_384
 MAX_CODECS = 8
+REUSE_LOSS = 0.006  # of recall: a codec that would gain less than this is not worth having beside another
+BROAD_BITS = 0.5
 HELD_ROWS, TRIAL_QUERIES, TOP = 2048, 1024, 10
 REFIT_BYTES = 8 * 2**20  # a codec with more state is slow to fit, and keeps the fit of its trial
 
@@ -132,6 +134,24 @@ class Plan:
         if is_slow or not tried.coder.codec.learns:
             return tried
         return tried._replace(coder=self._fitted(self.codec if self.is_named else tried.coder.codec, whole, True))
+
+    def refit(self, sample: Floats, stored: Floats, room: int) -> Fit | None:
+        """`fit`, for a store whose rows have moved on from those `stored` [m, dim], and so may move on again.
+
+        Each further codec slows a search. So where a code may have `room` for it, half a bit more buys a codec that is
+        fitted to noise in every direction as well, and suits later topics too.
+        """
+        narrow = self.fit(sample, stored)
+        if narrow is None or self.is_named or narrow.coder.codec.name != DEFAULT_CODEC:
+            return narrow
+        bits = narrow.coder.codec.setting("bits") + BROAD_BITS
+        if bits > BITS[-1] or self._trellis(bits).code_size > room:
+            return narrow
+        trial, rest = self.split(sample)
+        rows = unit_rows(np.vstack([rest, stored])) if self.codec.metric == "cosine" else np.vstack([rest, stored])
+        noise = np.random.default_rng(0).standard_normal(rows.shape, np.float32) * np.sqrt(rows.var(axis=0).mean())
+        broad = trial.run(self._fitted(self._trellis(bits), np.vstack([rows, rows.mean(axis=0) + noise])))
+        return broad if broad.loss <= min(narrow.loss + REUSE_LOSS, self.allowed_loss) else narrow
 
     def split(self, sample: Floats, parts: int = 2) -> tuple[Trial, Floats]:
         """A trial on at most one of so many random `parts` of `sample` [n, dim], and the other rows."""
