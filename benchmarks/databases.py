@@ -16,7 +16,7 @@ import qdrant_edge as edge
 
 import vecpress
 from benchmarks import harness
-from integration.databases.servers import ChromaServer
+from integration.chroma.servers import ChromaServer
 from vecpress.adapters.common.folders import allocated_bytes
 from vecpress.evaluation.recall import GroundTruth
 

@@ -1,6 +1,6 @@
 import pytest
 
-from integration.databases.servers import ChromaServer
+from integration.chroma.servers import ChromaServer
 from integration.postgres.server import any_server
 
 

@@ -11,7 +11,7 @@ from qdrant_client import QdrantClient, models
 from vecpress.adapters.common.plain import DatabaseSource
 
 import vecpress
-from integration.databases.servers import ChromaServer
+from integration.chroma.servers import ChromaServer
 from tests.migration.samples import (
     AWKWARD_IDS,
     WORDNET,

@@ -1,210 +1,433 @@
 """A store in a Chroma collection, embedded or on a server."""
 
-import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from itertools import compress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import orjson
 
-from vecpress.adapters.chroma.connect import Connection, NotFoundError
-from vecpress.adapters.chroma.fields import Contents, to_fields
-from vecpress.adapters.chroma.filters import ChromaDialect
-from vecpress.adapters.chroma.ids import Ids, TextIds
-from vecpress.adapters.chroma.layouts import InEmbedding, InMetadata, Layout, PlainLayout, keeps_embeddings
+from vecpress.adapters.backend import plain_collection
+from vecpress.adapters.chroma import bookkeeping, names, settings
+from vecpress.adapters.chroma.bookkeeping import Companion
+from vecpress.adapters.chroma.connection import Collection, Connection, NotFoundError, Result, checked_name, is_taken
+from vecpress.adapters.chroma.database_file import run_in_child
+from vecpress.adapters.chroma.embedded import Embedded, Folder
+from vecpress.adapters.chroma.feed import Watcher
+from vecpress.adapters.chroma.layouts import Layout
 from vecpress.adapters.chroma.records import Records
-from vecpress.adapters.chroma.sizes import RECORDS_A_WRITE, graph_settings
-from vecpress.adapters.chroma.state import get_or_create, load_state, save_state
-from vecpress.adapters.common.adapter import DatabaseAdapter, Found, Survey
-from vecpress.adapters.common.batches import JSON_BYTES_A_NUMBER, by_size
-from vecpress.adapters.common.dialect import Dialect, Native, NoDialect
-from vecpress.adapters.common.folders import allocated_bytes
-from vecpress.adapters.common.note import NOTE_KEY, PLAIN, Note, digest_of
-from vecpress.adapters.common.overfetch import FilterCost
-from vecpress.adapters.common.plain import check_plain, plain_description
-from vecpress.adapters.description import Description, MigrationState
-from vecpress.adapters.protocol import Rows
-from vecpress.arrays import Floats, Metric
-from vecpress.errors import InputError
-from vecpress.records import Content, Filter, Id
+from vecpress.adapters.chroma.source import real_space
+from vecpress.adapters.chroma.table import Table
+from vecpress.adapters.common.batches import by_count
+from vecpress.adapters.common.folders import allocated_bytes, check_room
+from vecpress.adapters.common.format_1_note import Note
+from vecpress.adapters.manifest import Manifest, States
+from vecpress.adapters.protocol import (
+    SCAN_BATCH,
+    Adapter,
+    Candidates,
+    ChangeFeed,
+    Changes,
+    Cursor,
+    FilterCost,
+    RouteSearch,
+    StaleManifestError,
+)
+from vecpress.adapters.rows import Rows
+from vecpress.arrays import Floats
+from vecpress.errors import InputError, MismatchError, StorageError
+from vecpress.records import Content, Filter, Id, matches
 
-LAYOUTS: Mapping[str, type[Layout]] = {"embedding": InEmbedding, "metadata": InMetadata, PLAIN: PlainLayout}
-SPACES: dict[Metric, str] = {"cosine": "cosine", "dot": "ip", "l2": "l2"}
-METRICS = {space: metric for metric, space in SPACES.items()}
-CONTENT = ["documents", "metadatas"]
-VALUES_AN_EMPTY_RECORD = 0.5  # what Chroma spends on a record beside its text and metadata values
-_NAME = re.compile(r"(?!.*\.\.)[a-zA-Z0-9][a-zA-Z0-9._-]{1,510}[a-zA-Z0-9]")
+# A search knows the route as it was at most so long ago, and `reroute` waits as long before it moves a record.
+ROUTE_CHECK_SECONDS = 1.0
+MIN_DEAD_NODES, DEAD_SHARE = 1000, 0.5  # of the live ones, from which `optimize` makes the collection anew
+MIN_FREE_PAGES, FREE_SHARE = 256, 0.2  # of the SQLite file, from which `optimize` gives them back
+_MERGE_TEXT_INDEX = "INSERT INTO embedding_fulltext_search (embedding_fulltext_search) VALUES ('optimize');"
+_logger = logging.getLogger(__name__)
 
 
-class ChromaAdapter(DatabaseAdapter):
-    """`hnsw` is Chroma's own configuration of a new collection's graph. `plain` opens an ordinary collection."""
+class ChromaAdapter(Adapter):
+    """One collection. It is followed through a rename, and to the copy that `optimize` may put in its place.
 
-    dialect: Dialect = ChromaDialect()
+    Args:
+        connection: The database. The adapter closes it.
+        name: The collection's.
+        plain: Whether it is an ordinary collection of floats.
+        hnsw: Chroma's own configuration of a new collection's graph.
+    """
 
-    def __init__(self, connection: Connection, name: str, plain: bool, hnsw: Mapping[str, Any] | None) -> None:
-        self._connection, self._name, self._plain, self._hnsw = connection, name, plain, dict(hnsw or {})
+    def __init__(
+        self, connection: Connection, name: str, *, plain: bool = False, hnsw: Mapping[str, Any] | None = None
+    ) -> None:
+        self._connection, self._name, self._plain, self._hnsw = connection, checked_name(name), plain, dict(hnsw or {})
         self._failures, self.location = connection.failures, connection.failures.location
-        self._values_a_record = math.inf  # of text and metadata, in the records that were last read
-
-    def load(self) -> Description | None:
-        if not isinstance(self._name, str) or not _NAME.fullmatch(self._name):
-            raise InputError(
-                "a Chroma collection's name has 3 to 512 letters, digits, dots, dashes and underscores, and begins "
-                f"and ends with a letter or digit; got {self._name!r}"
-            )
-        with self._failures.during("open"):
-            if not self._connection.exists():
-                return None
-            try:
-                collection = self._connection.client.get_collection(self._name, embedding_function=None)
-            except NotFoundError:
-                return None
-            metadata = collection.metadata or {}
-            self._note = note = Note.from_text(metadata[NOTE_KEY]) if NOTE_KEY in metadata else None
-            self._check_layout(self._plain, LAYOUTS)
-            self._records = Records(self._connection, collection)
-            self._ids_a_request = self._records.batch_limit
-            if note and note.migration is not None and self._records.is_damaged():
-                self._connection.client.delete_collection(self._name)  # the migration's source has all of it
-                return None
-            if note and not self._plain:
-                self._description = note.description(load_state(self._connection.client, metadata, note))
-            else:
-                dim, metric = note.dim if note else self._records.dim(), METRICS[self._records.space]
-                self._description = plain_description(dim, metric, note.migration if note else None)
-                self.dialect = NoDialect()
-        self._layout = LAYOUTS[self._layout_name](self._description)
-        self._ids = Ids(0 if note.integer_ids else 1) if note else TextIds()
-        return self._description
-
-    def _create(self, description: Description) -> None:
-        assert description.route
         if "space" in self._hnsw:
             raise InputError("hnsw cannot set the space, which follows from metric=")
-        with self._failures.during("create"):
-            if self._plain:
-                check_plain(description)
-                note = Note(PLAIN, migration=description.migration, dim=description.dim)
-                space, metadata = SPACES[description.metric], {NOTE_KEY: note.to_text()}
-            else:
-                space, state = description.route.space, description.to_bytes()
-                layout = "embedding" if keeps_embeddings(self._connection.client, space) else "metadata"
-                note = Note(layout, digest_of(state), description.migration)
-                metadata = save_state(self._connection.client, state, note)
-            graph = {} if self._plain else graph_settings(description.route)
-            get_or_create(
-                self._connection.client,
-                self._name,
-                configuration={"hnsw": graph | self._hnsw | {"space": space}},
-                metadata=metadata,
+        if names.is_bookkeeping(name):
+            raise InputError(f"{self.location} is part of a store, and cannot be opened by itself")
+        self._table: Table | None = None
+        self._loaded: Manifest | None = None  # as `Store` last got it
+        self._checked_at = 0.0
+        self.routes = _Routes(self)
+        self.feed = _Feed(self) if isinstance(connection, Embedded) and not plain else None
+
+    @property
+    def collection(self) -> Collection:
+        """Chroma's own object for the store's collection, as it is now."""
+        self.load()
+        return self._opened.collection
+
+    def load(self) -> Manifest | None:
+        with self._failures.during("open"):
+            table = self._open()
+        if table:
+            manifest = table.companion.manifest
+            self._loaded = replace(
+                manifest, carried=settings.with_live_metadata(manifest.carried, table.collection.metadata)
             )
+        return self._loaded if table else None
 
-    def survey(self) -> Survey:
-        with self._failures.during("read"):
-            return Survey(self._records.extras(), None, {})
+    def create(self, manifest: Manifest, states: States) -> Manifest | None:
+        if self._plain and (manifest.codec != "float32" or manifest.refine):
+            raise InputError('a plain collection holds floats: give codec="float32" and no refine')
+        with self._connection.exclusive(names.key_of(self._name)):
+            if self.load() is None:
+                with self._failures.during("create"):
+                    try:
+                        with self._making(manifest, states, None):
+                            pass
+                    except Exception as error:
+                        if not is_taken(error):  # by a program that takes no lock
+                            raise
+            return self.load()
 
-    def save_migration(self, state: MigrationState | None) -> None:
-        self._change_note(migration=state)
+    def save(self, manifest: Manifest, states: States) -> None:
+        with self.transaction(write=True):
+            before = self.load()
+            with self._failures.during("save the manifest of"):
+                table = self._opened
+                assert before
+                self._connection.call(settings.apply_changes, table.collection, before, manifest)
+                if before.dim is not None or manifest.dim is None:
+                    table.save(replace(table.companion, manifest=manifest), states)
+                elif self._is_open_to(manifest):
+                    layout = replace(Layout.planned(manifest, table.layout.place), ids=table.layout.ids)
+                    table.save(Companion(manifest, layout), states)
+                else:
+                    self._rebuild(manifest, states)
+                if self._plain:
+                    self._leave_if_finished()
+            self.load()
 
-    def write(self, rows: Rows, routes: Floats) -> None:
-        fields = [to_fields(metadata, for_filters=not self._plain) for _, _, metadata in rows.contents]
-        embeddings = self._layout.pack(rows, routes, fields)
-        documents = [document for _, document, _ in rows.contents]
-        if self._plain and self._own_note().integer_ids is None:
-            self._change_note(integer_ids=all(type(id) is int for id, _, _ in rows.contents))
-            self._ids = Ids(0 if self._own_note().integer_ids else 1)
-        ids = [self._ids.to_text(id) for id, _, _ in rows.contents]
-        number_bytes = embeddings.shape[1] * JSON_BYTES_A_NUMBER
-        sizes = (number_bytes + len(orjson.dumps(record)) for record in zip(ids, documents, fields, strict=True))
-        self._failures.in_batches(
-            "write to",
-            by_size(sizes, min(RECORDS_A_WRITE, self._records.batch_limit)),
-            lambda batch: self._records.replace(ids[batch], embeddings[batch], documents[batch], fields[batch]),
-        )
+    def read_state(self, name: str) -> bytes | None:
+        return self._reading(lambda table: table.read_state(name))
+
+    def write(self, rows: Rows) -> None:
+        def write(table: Table) -> None:
+            self._refresh(table)
+            self._check_route(table)
+            table.write(rows)
+
+        if rows:
+            self._writing(write)
 
     def read(self, ids: list[Id]) -> Rows:
-        with self._failures.during("read"):
-            return self._rows(self._records.get(list(map(self._ids.to_text, ids)), self._columns))
+        return self._reading(lambda table: table.read(list(map(table.layout.spelling.to_text, ids))))
+
+    def read_contents(self, ids: list[Id]) -> list[Content]:
+        return self._reading(partial(_contents, ids))
+
+    def scan(self, where: Filter | None, batch_size: int) -> Iterator[Rows]:
+        for ids in self._batches(self._reading(lambda table: table.listed_ids(table.bounds(where)[0])), batch_size):
+            if rows := self._reading(partial(Table.read, ids=ids)):
+                yield rows
+
+    def scan_codes(self, batch_size: int) -> Iterator[Rows]:
+        for ids in self._batches(self._reading(lambda table: table.listed_ids(True)), batch_size):
+            if rows := self._reading(partial(Table.read_codes, ids=ids)):
+                yield rows
+
+    def matching(self, where: Filter) -> list[Id]:
+        condition, is_exact = self._reading(lambda table: table.bounds(where))
+        batches = self._batches(self._reading(lambda table: table.listed_ids(condition)), SCAN_BATCH)
+        if is_exact:
+            return [self._opened.layout.spelling.from_text(id) for ids in batches for id in ids]
+        contents = (content for ids in batches for content in self._reading(partial(Table.read_contents, ids=ids)))
+        return [content[0] for content in contents if matches(where, content)]
 
     def count(self, where: Filter | None) -> int:
-        condition = self.dialect.bound(where)
-        if condition is False or condition != self.dialect.bound(where, sure=True):
-            return super().count(where)
-        with self._failures.during("count"):
-            return self._records.count(None if condition is True else condition)
+        return self._reading(lambda table: table.records.count()) if where is None else len(self.matching(where))
+
+    def delete(self, ids: list[Id]) -> int:
+        def delete(table: Table) -> int:
+            table.refresh()
+            return table.delete(list(map(table.layout.spelling.to_text, ids)))
+
+        return self._writing(delete, "delete from") if ids else 0
+
+    def transaction(self, *, write: bool) -> AbstractContextManager[Any]:
+        if not write:
+            return self._connection.steady()
+        return self._connection.exclusive(names.key_of(self._loaded.uid if self._loaded else self._name))
 
     def details(self) -> dict[str, Any]:
         """Chroma's collections share a file, so the disk bytes are known only of one that is alone in its folder."""
-        folder = self._connection.folder
-        with self._failures.during("read"):
-            others = (each.name for each in self._connection.client.list_collections() if each.name != self._name)
-            alone = folder and all(name.startswith("vecpress-") for name in others)
-        disk_bytes = allocated_bytes(folder) if folder and alone else None
-        return {"codes": self._layout_name, "disk_bytes": disk_bytes}
+        disk_bytes, layout = None, self._opened.layout
+        if isinstance(self._connection, Folder):
+            with self._failures.during("read"):
+                if sum(not names.is_bookkeeping(name) for name in self._connection.file.names()) == 1:
+                    disk_bytes = allocated_bytes(self._connection.original)
+        return {"codes": layout.place.removeprefix("format-1-"), "disk_bytes": disk_bytes}
 
     def optimize(self) -> None:
-        with self._failures.during("tidy"):
-            self._records.release()
+        self._writing(self._tidy, "tidy")
 
     def close(self) -> None:
         try:
-            if hasattr(self, "_records"):
-                self.optimize()
+            if self._table and isinstance(self._connection, Folder):
+                with self._failures.during("close"):
+                    self._connection.discard_journals(self._table.id)
         finally:
             self._connection.close()
 
     @property
-    def _columns(self) -> list[str]:
-        return list({*CONTENT, self._layout.code_column})
+    def _opened(self) -> Table:
+        if self._table is None:
+            raise StorageError(f"there is no store at {self.location}")
+        return self._table
 
-    def _nearest(self, routes: Floats, count: int, condition: Native | None, whole: bool) -> list[Found]:
-        """Light records come with the candidates. Of heavier or bare ones, a second call fetches only the winners."""
-        light = len(routes) * count * self._values_a_record < self._records.values_a_call
-        columns = self._columns if whole or light else [self._layout.code_column]
-        found = []
-        for answer in self._records.query(self._layout.queries(routes), count, condition, columns):
-            codes, has_vector = self._layout.unpack(answer[self._layout.code_column])
-            keys: Sequence[Any] = answer["ids"]
-            if whole or light:
-                contents = self._contents(answer)
-                keys = contents if whole or not contents.has_bare() else keys
-            if not has_vector.all():
-                keys, codes = list(compress(keys, has_vector)), codes[has_vector]
-            found.append(Found(keys, codes, len(has_vector)))
-        return found
+    def _open(self) -> Table | None:
+        """Look at the collection as it is now. Chroma is not started for one that is missing or of the wrong kind."""
+        connection, table, asked = self._connection, self._table, time.monotonic()
+        if table is None and connection.folder:
+            if not (
+                found := connection.metadata_of(self._name) or connection.metadata_of(names.retired_name(self._name))
+            ):
+                return None
+            self._check_kind(bookkeeping.read_companion(connection, found[0]) or bookkeeping.note_of(found[1]))
+        with connection.steady():
+            collection = self._find()
+            if collection is None:
+                return None
+            kept = bookkeeping.read_companion(connection, collection.id) or bookkeeping.note_of(collection.metadata)
+            self._check_kind(kept)
+            states: States = {}
+            if self._plain:
+                dim = collection.get_model().dimension
+                space = "l2" if isinstance(kept, Companion) else real_space(connection, collection)
+                companion = bookkeeping.plain_companion(collection, dim, space, kept)
+            elif isinstance(kept, Note):
+                companion, states = bookkeeping.read_format_1(connection, collection.metadata, kept)
+            else:
+                assert kept
+                companion = kept
+            if table and table.id == str(collection.id):
+                table.collection, table.companion, table.is_saved = collection, companion, isinstance(kept, Companion)
+            else:
+                self._table = table = Table(connection, collection, companion, isinstance(kept, Companion), states)
+        self._checked_at = asked
+        return table
 
-    def _filter_cost(self, condition: Native, rows: int) -> FilterCost:
+    def _find(self) -> Collection | None:
+        collection, known = self._connection.find(self._name), self._table
+        if known and (collection is None or str(collection.id) != known.id):
+            renamed = self._connection.find_by_id(known.collection.id)
+            if renamed and not names.is_bookkeeping(renamed.name):
+                self._name = renamed.name
+                return renamed
+        return collection or bookkeeping.find_current(self._connection, self._name)
+
+    def _check_kind(self, kept: Companion | Note | None) -> None:
+        if self._plain and not bookkeeping.is_plain(kept):
+            raise MismatchError(f"{self.location} is a vecpress store, not a plain collection")
+        if not self._plain and bookkeeping.is_plain(kept):
+            raise plain_collection(self.location)
+
+    def _following(self, work: Callable[[Table], Result], action: str) -> Result:
+        """`work` on the collection, or on the copy that has taken its place."""
+        with self._failures.during(action):
+            table = self._opened
+            try:
+                return work(table)
+            except NotFoundError:
+                now = self._open()
+                if now is None or now is table or now.companion.manifest.uid != table.companion.manifest.uid:
+                    self._table = table
+                    raise
+            return work(now)
+
+    def _reading(self, work: Callable[[Table], Result], action: str = "read") -> Result:
+        with self._connection.steady():
+            return self._following(work, action)
+
+    def _writing(self, work: Callable[[Table], Result], action: str = "write to") -> Result:
+        with self.transaction(write=True):
+            return self._following(work, action)
+
+    def _batches(self, listed: list[bytes], size: int) -> Iterator[list[str]]:
+        return (ids[batch] for ids in map(orjson.loads, listed) for batch in by_count(len(ids), size))
+
+    def _refresh(self, table: Table) -> None:
+        asked = time.monotonic()
+        table.refresh()
+        self._checked_at = asked
+
+    def _check_route(self, table: Table) -> None:
+        now, known = table.companion.manifest, self._loaded
+        if known and (now.route, now.dim) != (known.route, known.dim) and not self._plain:
+            raise StaleManifestError(f"another client has changed the route of {self.location}")
+
+    def _is_open_to(self, manifest: Manifest) -> bool:
+        """Whether a collection that was created without a dimension can take this one. Any record has fixed its own."""
+        collection = self._opened.collection
+        space = settings.space_of(collection.configuration_json)
+        return collection.get_model().dimension is None and space == settings.wanted_space(manifest, self._plain)
+
+    @contextmanager
+    def _making(self, manifest: Manifest, states: States, old: Table | None) -> Iterator[Table]:
+        """A new collection to fill. It gets the store's name only then, and with its manifest."""
+        connection, space = self._connection, settings.wanted_space(manifest, self._plain)
+        is_exact = self._plain or isinstance(connection, Embedded) or bookkeeping.keeps_embeddings(connection, space)
+        layout = Layout.planned(manifest, "plain" if self._plain else "embedding" if is_exact else "metadata")
+        watcher, graph = old.watcher if old else None, self._hnsw
+        cursor = watcher and watcher.cursor()
+        if old and old.companion.manifest.dim is not None:
+            graph = old.collection.configuration_json.get("hnsw") or {}
+            layout = replace(layout, size=max(layout.size, *(spec.code_size for spec in manifest.codecs.values()), 0))
+        with bookkeeping.replacing(
+            connection,
+            self._name,
+            old and old.collection,
+            lambda: cursor == (watcher and watcher.cursor()),  # unless Chroma's own client has written meanwhile
+            **settings.creation_arguments(manifest, self._plain, graph),
+        ) as draft:
+            table = Table(connection, draft, Companion(manifest, layout), False, {})
+            table.save(table.companion, states)
+            yield table
+
+    def _rebuild(self, manifest: Manifest, states: States) -> None:
+        """Copy the store into a new collection, which takes its name."""
+        old = self._opened
+        with self._making(manifest, {**old.states(), **states}, old) as new:
+            for ids in self._batches(old.listed_ids(True), SCAN_BATCH):
+                new.write(old.read(ids, with_routes=new.layout.route_width == old.layout.route_width))
+        if self._open() is old and manifest.dim != old.companion.manifest.dim:
+            raise StorageError(f"another client wrote to {self.location} while it got its dimension; repeat the call")
+
+    def _leave_if_finished(self) -> None:
+        """An ordinary collection keeps nothing of vecpress's that it can be read without."""
+        table = self._opened
+        manifest, has_dimension = table.companion.manifest, table.collection.get_model().dimension is not None
+        if manifest.migration is None and table.layout.ids == "text" and has_dimension:
+            self._connection.delete(self._connection.find(names.companion_name(table.id)))
+
+    def _tidy(self, table: Table) -> None:
+        table.refresh()
+        folder = self._connection if isinstance(self._connection, Folder) else None
+        count, tails = table.records.count(), table.tails.collections(table.layout).values()
+        if (
+            folder
+            and not self._plain
+            and folder.dead_nodes(table.collection, count) > max(DEAD_SHARE * count, MIN_DEAD_NODES)
+        ):
+            _logger.info("%s: copying %d records, to be rid of the deleted ones", self.location, count)
+            check_room(folder.folder, allocated_bytes(folder.folder))
+            self._rebuild(self.load() or table.companion.manifest, {})
+            run_in_child(folder.folder, _MERGE_TEXT_INDEX)
+        elif tails:
+            dead = (folder.dead_nodes(each, Records(folder, each).count()) if folder else 0 for each in tails)
+            table.tails.compact(table.layout, table.used_tails, any(count > 0 for count in dead))
+        if folder:
+            folder.discard_journals(self._opened.id)
+            (free,), (pages,) = folder.file.glance("PRAGMA freelist_count"), folder.file.glance("PRAGMA page_count")
+            if free > max(FREE_SHARE * pages, MIN_FREE_PAGES):
+                check_room(folder.folder, 2 * allocated_bytes(folder.folder))
+                run_in_child(folder.folder, "VACUUM")
+
+
+class _Feed(ChangeFeed):
+    def __init__(self, adapter: ChromaAdapter) -> None:
+        self._adapter, self.sees_edits = adapter, adapter._connection.folder is not None
+
+    @property
+    def cache(self) -> Path | None:  # type: ignore[override]
+        table = self._adapter._table
+        return _watcher(table).cache if table else None
+
+    def cursor(self) -> Cursor:
+        return self._adapter._following(lambda table: _watcher(table).cursor(), "read")
+
+    def since(self, cursor: Cursor) -> Changes | None:
+        def since(table: Table) -> Changes | None:
+            return _watcher(table).since(
+                cursor, lambda ids: (table.read(ids), list(map(table.layout.spelling.from_text, ids)))
+            )
+
+        return self._adapter._reading(since)
+
+    def fetch(self, adapter: Adapter, ids: list[Any], cursor: Cursor) -> Sequence[Content | None] | None:
+        def fetch(table: Table) -> Sequence[Content | None] | None:
+            found = {content[0]: content for content in _contents(ids, table)}
+            return list(map(found.get, ids)) if _watcher(table).cursor() == cursor else None
+
+        if self.sees_edits:
+            return self._adapter._following(fetch, "search")
+        return self._adapter._reading(fetch, "search")
+
+
+class _Routes(RouteSearch):
+    def __init__(self, adapter: ChromaAdapter) -> None:
+        self._adapter, self.reroutes = adapter, "none" if adapter._plain else "same_width"
+
+    @property
+    def unfinished(self) -> bool:  # type: ignore[override]
+        return self._adapter.load() is not None and self._adapter._opened.layout.rerouting
+
+    def nearest(self, routes: Floats, count: int, where: Filter | None) -> list[Candidates]:
+        def nearest(table: Table) -> list[Candidates]:
+            found = table.nearest(routes, count, False if table.layout.rerouting else table.bounds(where)[0])
+            if table.layout.rerouting or time.monotonic() - adapter._checked_at > ROUTE_CHECK_SECONDS:
+                adapter._refresh(table)
+            adapter._check_route(table)
+            # While routes are of two kinds the graph is of no use. With no candidates, the store reads every code.
+            return [Candidates([], [])] * len(routes) if table.layout.rerouting else found
+
+        adapter = self._adapter
+        return adapter._reading(nearest, "search")
+
+    def rough_count(self) -> int:
+        return self._adapter.count(None)
+
+    def filter_cost(self, where: Filter, rows: int) -> FilterCost:
         """Chroma lists all records that pass, once for a call, and each query then makes a set of them."""
         return FilterCost(rows / 400, rows / 20, rows / 250)
 
-    def _present(self, ids: list[Id]) -> list[str]:
-        return list(self._records.get(list(map(self._ids.to_text, ids)), [])["ids"])
+    def reroute(self, manifest: Manifest, states: States, routes_of: Callable[[Rows], Floats]) -> None:
+        """Writers wait throughout. After a kill the old manifest stands, and searches scan until it is repeated."""
 
-    def _delete(self, keys: list[str]) -> None:
-        self._records.delete(keys)
+        def reroute(table: Table) -> None:
+            table.refresh()
+            table.save(replace(table.companion, layout=replace(table.layout, rerouting=True)), states)
+            time.sleep(ROUTE_CHECK_SECONDS)
+            for ids in adapter._batches(table.listed_ids(True), SCAN_BATCH):
+                if rows := table.read(ids):
+                    table.write(Rows(rows.contents, rows.codes, routes_of(rows)), keep_routes=False)
+            moved = replace(table.companion.manifest, route=manifest.route)
+            table.save(Companion(moved, replace(table.layout, rerouting=False)), {})
 
-    def _fetch(self, keys: list[str]) -> list[Content | None]:
-        answer = self._records.get(list(set(keys)), CONTENT)
-        return list(map(dict(zip(answer["ids"], self._contents(answer), strict=True)).get, keys))
+        adapter = self._adapter
+        adapter._writing(reroute, "reroute")
+        adapter.load()
 
-    def _scan(self, condition: Native | None, batch_size: int) -> Iterator[Rows]:
-        return map(self._rows, self._records.pages(condition, batch_size, self._columns))
 
-    def _rows(self, answer: Mapping[str, Any]) -> Rows:
-        return Rows(list(self._contents(answer)), *self._layout.unpack(answer[self._layout.code_column]))
+def _contents(ids: list[Id], table: Table) -> list[Content]:
+    return table.read_contents(list(map(table.layout.spelling.to_text, ids)))
 
-    def _contents(self, answer: Mapping[str, Any]) -> Contents:
-        contents = Contents(self._ids, answer["ids"], answer["documents"], answer["metadatas"])
-        if contents.has_bare():
-            self._values_a_record = math.inf
-        elif contents:
-            self._values_a_record = VALUES_AN_EMPTY_RECORD + contents.values() / len(contents)
-        return contents
 
-    def _change_note(self, **changes: Any) -> None:
-        note = replace(self._own_note(), **changes)
-        with self._failures.during("mark"):
-            self._records.set_collection_metadata(NOTE_KEY, note.to_text())
-        self._note = note
+def _watcher(table: Table) -> Watcher:
+    assert table.watcher
+    return table.watcher

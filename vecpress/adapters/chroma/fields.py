@@ -4,20 +4,22 @@ Chroma's metadata are flat. What it can hold stays under its own key, and nested
 Chroma's filters see both. Whatever it would not give back as it was is also kept, as JSON text, under `EXACT`.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import reduce
 from typing import Any
 
 import orjson
 
-from vecpress.adapters.chroma.ids import Ids
-from vecpress.adapters.common.numbers import stand_in, survives
+from vecpress.adapters.common.numbers import SLACK, stand_in, survives
 from vecpress.records import Content, Id, Metadata
 from vecpress.records.filters import as_instant
 
 OURS = "vecpress:"
-EXACT, CODE = f"{OURS}exact", f"{OURS}code"
+EXACT = f"{OURS}exact"
+URI = "chroma:uri"  # the key under which a record's metadata hold what Chroma shows as its uri
 NO_DOCUMENT = f"{OURS}no-document"  # Chroma cannot take a document away, only empty it
 MIXED_LISTS = f"{OURS}mixed"  # the fields whose lists Chroma cannot hold
 INSTANT = f"{OURS}instant:"  # before a field's name: its date as a number, since Chroma cannot order text
@@ -36,59 +38,97 @@ def microseconds(instant: datetime) -> int:
     return (instant - _EPOCH) // timedelta(microseconds=1)
 
 
-def to_fields(metadata: Metadata, *, for_filters: bool) -> Fields:
-    """A record's Chroma metadata. `for_filters` adds the keys that only vecpress's filters need."""
+def to_fields(metadata: Metadata, *, mark_lists: bool = False, mark_dates: bool = False) -> Fields:
+    """A record's Chroma metadata. The marks are keys that only vecpress's filters need."""
     fields: Fields = {}
     for name, value in _flattened(metadata).items():
-        native = _native(value) if is_field_name(name) else None
-        if native is not None:
+        if not is_field_name(name):
+            continue
+        if (native := _native(value)) is not None:
             fields[name] = native
-        if for_filters and is_field_name(name):
-            if instant := as_instant(value):
-                fields[INSTANT + name] = microseconds(instant)
-            elif native is None and type(value) is list and value:
-                fields.setdefault(MIXED_LISTS, []).append(name)
+        elif mark_lists and type(value) is list and value:
+            fields.setdefault(MIXED_LISTS, []).append(name)
+        if mark_dates and (instant := as_instant(value)):
+            fields[INSTANT + name] = microseconds(instant)
     changed = {
-        key: value for key, value in metadata.items() if value is None or "." in key or fields.get(key) is not value
+        key: value
+        for key, value in metadata.items()
+        if value is None or fields.get(key) is not value or type(metadata.get(key.partition(".")[0])) is dict
     }
     if changed:
         fields[EXACT] = orjson.dumps(changed).decode()
     return fields
 
 
+def plain_fields(metadata: Metadata, parses: int) -> Fields:
+    """The same for an ordinary collection, whose readers should find no key of ours where that can be helped.
+
+    Chroma reads the metadata from JSON `parses` times, and each time can change a float's last bit. So in place of a
+    float it is sent the neighbour that it will turn into that float.
+    """
+    direct = {
+        key: _sent_as(value, parses) for key, value in metadata.items() if type(value) is float and is_field_name(key)
+    }
+    direct = {key: value for key, value in direct.items() if value is not None}
+    if type(uri := metadata.get(URI)) is str:
+        direct[URI] = uri
+    return to_fields({key: value for key, value in metadata.items() if key not in direct}) | direct
+
+
 def to_content(id: Id, document: str | None, fields: Fields | None) -> Content:
     if not fields or OURS not in "".join(fields):
         return id, document, fields or {}
-    exact = orjson.loads(fields[EXACT]) if EXACT in fields else {}
-    metadata = {key: value for key, value in fields.items() if not (key.startswith(OURS) or (exact and "." in key))}
-    return id, None if NO_DOCUMENT in fields else document, metadata | exact
+    metadata = {key: value for key, value in fields.items() if not key.startswith(OURS)}
+    if EXACT in fields:
+        metadata = _restored(metadata, orjson.loads(fields[EXACT]))
+    return id, None if NO_DOCUMENT in fields and not document else document, metadata
 
 
-@dataclass(slots=True)
-class Contents(Sequence[Content]):
-    """The records in one of Chroma's answers. Each is converted when it is asked for, as most candidates never are."""
+def list_fields(metadata: Metadata) -> list[str]:
+    """The names under which a filter finds a list."""
+    return [name for name, value in _flattened(metadata).items() if type(value) is list]
 
-    spelling: Ids
-    ids: list[str]
-    documents: list[str | None]
-    fields: list[Fields | None]
 
-    def __len__(self) -> int:
-        return len(self.ids)
+def _restored(held: Fields, exact: Metadata) -> Metadata:
+    """The exact values in place of what Chroma holds for them, unless its own client has edited that since."""
+    edits = {}
+    for name, value in _flattened(exact).items():
+        if is_field_name(name) and not _is_near(now := held.pop(name, None), _native(value)):
+            edits[name] = now
+    for name, now in edits.items():
+        *path, key = [name] if name in exact else name.split(".")
+        parent: Any = exact
+        for step in path:
+            parent = parent.get(step) if type(parent) is dict else None
+        if type(parent) is dict and now is None:
+            parent.pop(key, None)
+        elif type(parent) is dict:
+            parent[key] = now
+    return held | exact
 
-    def __getitem__(self, row: int) -> Content:  # type: ignore[override]
-        return to_content(self.spelling.from_text(self.ids[row]), self.documents[row], self.fields[row])
 
-    def __iter__(self) -> Iterator[Content]:
-        return map(to_content, map(self.spelling.from_text, self.ids), self.documents, self.fields)
+def _sent_as(number: float, parses: int) -> float | None:
+    near = [number]
+    for _ in range(2 * parses):
+        near = [*near, math.nextafter(min(near), -math.inf), math.nextafter(max(near), math.inf)]
+    for sent in near if 1e-200 < abs(number) < 1e15 else ():
+        if reduce(lambda value, _: _as_parsed(value), range(parses), sent) == number:
+            return sent
+    return None
 
-    def has_bare(self) -> bool:
-        """Whether any has neither text nor metadata, which is also how a query shows one that is being deleted."""
-        return any(text is None and not fields for text, fields in zip(self.documents, self.fields, strict=True))
 
-    def values(self) -> int:
-        """How many texts and metadata values they hold."""
-        return len(self.ids) - self.documents.count(None) + sum(map(len, filter(None, self.fields)))
+def _as_parsed(number: float) -> float:
+    """Chroma's JSON reader rounds the digits to a float, and then divides that by a power of ten."""
+    _, digits, exponent = Decimal(repr(number)).as_tuple()
+    return math.copysign(float("".join(map(str, digits))) / float(f"1e{-int(exponent)}"), number)
+
+
+def _is_near(held: Any, written: Any) -> bool:
+    if type(held) is list and type(written) is list:
+        return len(held) == len(written) and all(map(_is_near, held, written))
+    if type(written) is float and type(held) in (int, float):
+        return math.isclose(held, written, rel_tol=SLACK / 100)
+    return type(held) is type(written) and held == written
 
 
 def _flattened(metadata: Metadata) -> Fields:

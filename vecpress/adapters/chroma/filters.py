@@ -1,22 +1,34 @@
 """Filters in Chroma's JSON."""
 
+from collections.abc import Container
 from datetime import datetime
 from typing import Any
 
 from vecpress.adapters.chroma.fields import INSTANT, MIXED_LISTS, is_field_name, microseconds
-from vecpress.adapters.common.dialect import Condition, Dialect, Native, listed_values
+from vecpress.adapters.common.filter_translation import Clause, Condition, FilterTranslator, listed_values
 from vecpress.adapters.common.numbers import Number, is_small_whole, number_range
+from vecpress.errors import UnsupportedError
 from vecpress.records import Filter
-from vecpress.records.filters import ORDERS, Comparison
+from vecpress.records.filters import DOCUMENT, ORDERS, Comparison
 
-# Chroma turns a filter into one SQL statement, whose size SQLite limits. A larger filter is left to the adapter.
+# Chroma turns a filter into one SQL statement, whose size SQLite limits. A larger filter is left to the store.
 MAX_TERMS, MAX_VALUES = 100, 10_000
-_OPPOSITES = {"$eq": "$ne", "$in": "$nin", "$contains": "$not_contains"}
+_OPPOSITES = {"$eq": "$ne", "$in": "$nin", "$contains": "$not_contains", "$regex": "$not_regex"}
 _OPPOSITES |= {negative: positive for positive, negative in _OPPOSITES.items()}
 
 
-class ChromaDialect(Dialect):
+class ChromaFilters(FilterTranslator):
+    """Chroma's tests of single values never look into a list, and it cannot order text.
+
+    Args:
+        list_fields: The fields in which some record may have a list; None if any may.
+        has_instants: Whether every date also lies there as a number.
+    """
+
     AND, OR = "$and", "$or"
+
+    def __init__(self, list_fields: Container[str] | None, has_instants: bool) -> None:
+        self._list_fields, self._has_instants = list_fields, has_instants
 
     def bound(self, where: Filter | None, sure: bool = False) -> Condition:
         condition = super().bound(where, sure)
@@ -24,21 +36,33 @@ class ChromaDialect(Dialect):
             return not sure
         return condition
 
+    def native(self, condition: Any) -> Condition:
+        raise UnsupportedError("a Chroma store takes vecpress's own filters only")
+
     def compare(self, test: Comparison, sure: bool) -> Condition:
-        field, value = test.field, test.value
+        field = test.field
+        if field == DOCUMENT:
+            return self._in_document(test, sure)
         if not is_field_name(field):
             return not sure
+        may_be_list = self._list_fields is None or field in self._list_fields
         if test.operator in ("eq", "in"):
-            return self._one_of(field, listed_values(test), sure)
+            values = listed_values(test)
+            in_list = may_be_list and self._in_list(field, values, sure)
+            return self.any_of([self._one_of(field, values, sure), in_list])
         if test.operator == "contains":
-            return self._contains(field, value, sure)
-        if test.operator in ORDERS and isinstance(value, datetime):
-            return {INSTANT + field: {f"${test.operator}": microseconds(value)}}
-        if test.operator in ORDERS and not isinstance(value, str):
-            return self._range(field, test.operator, value, sure)
+            return self._in_list(field, (test.value,), sure)
+        if may_be_list and not sure:
+            return True
+        if test.operator == "is_list":
+            return False
+        if test.operator in ORDERS and isinstance(test.value, datetime) and self._has_instants:
+            return {INSTANT + field: {f"${test.operator}": microseconds(test.value)}}
+        if test.operator in ORDERS and type(test.value) in (int, float):
+            return self._range(field, test.operator, test.value, sure)
         return not sure
 
-    def negate(self, condition: Native, sure: bool) -> Condition:
+    def negate(self, condition: Clause, sure: bool) -> Condition:
         [(key, operand)] = condition.items()
         if key in (self.AND, self.OR):
             return (self.any_of if key == self.AND else self.all_of)(self.negate(part, sure) for part in operand)
@@ -60,21 +84,30 @@ class ChromaDialect(Dialect):
         parts += ({field: {"$in": same} if len(same) > 1 else {"$eq": same[0]}} for same in by_type.values())
         return self.any_of(parts)
 
-    def _contains(self, field: str, value: Any, sure: bool) -> Condition:
-        if type(value) in (str, bool):
-            spellings = [value]
-        elif type(value) in (int, float) and is_small_whole(value):
-            spellings = [int(value), float(value)]
-        else:
-            return not sure
-        mixed = not sure and {MIXED_LISTS: {"$contains": field}}
-        return self.any_of([mixed, *({field: {"$contains": spelling}} for spelling in spellings)])
+    def _in_list(self, field: str, values: tuple[Any, ...], sure: bool) -> Condition:
+        parts: list[Condition] = [not sure and {MIXED_LISTS: {"$contains": field}}]
+        for value in values[: MAX_TERMS + 1]:
+            if type(value) in (str, bool):
+                parts.append({field: {"$contains": value}})
+            elif type(value) in (int, float) and is_small_whole(value):
+                parts += ({field: {"$contains": spelling}} for spelling in (int(value), float(value)))
+            else:
+                parts.append(not sure)
+        return self.any_of(parts)
+
+    def _in_document(self, test: Comparison, sure: bool) -> Condition:
+        """A removed document is empty in Chroma, and SQLite's LIKE stops at a null character."""
+        if test.operator == "substring" and test.value and "\0" not in test.value and len(test.value) < MAX_VALUES:
+            return {"#document": {"$contains": test.value}}
+        if test.operator == "regex" and not test.value.search(""):
+            return {"#document": {"$regex": test.value.pattern}}
+        return not sure
 
     def _range(self, field: str, operator: str, bound: Number, sure: bool) -> Condition:
         limits = number_range(operator, bound, sure)
         return self.all_of({field: {f"${side}": limit}} for side, limit in limits.items()) if limits else not sure
 
-    def _share(self, condition: Native) -> float:
+    def _share(self, condition: Clause) -> float:
         """How much of one statement a condition takes."""
         [(key, operand)] = condition.items()
         if key in (self.AND, self.OR):

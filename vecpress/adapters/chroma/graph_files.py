@@ -1,24 +1,26 @@
-"""The files in which Chroma saves a collection's graph, and how a save that was cut short is undone.
+"""The files in which Chroma saves a collection's graph, how they are read, and how a cut save is undone.
 
 Chroma overwrites them in place: the header, the changed nodes, their upper links, and last the map of ids. Only then
 does it drop the saved writes from its log. So it can replay the log once the files are consistent with the old map.
-These formats are private. pyproject.toml bounds Chroma's version, and test_chroma_recovery.py runs on its real files.
+These formats are private. pyproject.toml bounds Chroma's version, and the tests run on its real files.
 """
 
 import io
 import pickle
-import sqlite3
 import struct
-from contextlib import closing
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from vecpress.adapters.common.folders import stamp_of
+from vecpress.arrays import Floats, Ints
 from vecpress.errors import FormatError
 
-DATABASE_FILE = "chroma.sqlite3"
 HEADER, NODES, UPPER_LINKS, ID_MAP = "header.bin", "data_level0.bin", "link_lists.bin", "index_metadata.pickle"
+LENGTHS = "length.bin"  # in the cosine space, whose nodes have length 1
+LABEL_CHUNK_BYTES = 2**24
 _HEADER = struct.Struct("<i16xQQQ16xQQ24x")
 _LINK_COUNT, _DELETED = 0xFFFF, 1 << 16  # in the word before a list of links
 
@@ -30,14 +32,74 @@ class Saved(NamedTuple):
     id_map: bytes
 
 
-def graph_folder(database: Path, collection_id: str) -> Path:
-    """Chroma's API does not tell. This SQLite cannot see the locks of Chroma's own, so it must take none."""
-    with closing(sqlite3.connect(f"{(database / DATABASE_FILE).as_uri()}?immutable=1", uri=True)) as connection:
-        query = "SELECT id FROM segments WHERE collection = ? AND scope = 'VECTOR'"
-        segments = connection.execute(query, [collection_id]).fetchall()
-    if not segments:
-        raise LookupError("the collection does not exist")
-    return database / str(segments[0][0])
+class SavedVectors:
+    """The vectors in a saved graph, as far as its files hold them. Raises `FormatError` if they don't fit together."""
+
+    def __init__(self, graph: Path, is_cosine: bool) -> None:
+        self._graph, self._is_cosine = graph, is_cosine
+        self.labels: dict[str, int] = {}  # by id
+        self.position = 0  # in Chroma's log, from releases that keep it here
+        self._nodes = np.empty(0, np.int64)  # by label; -1 for none
+        if not (graph / ID_MAP).exists():
+            return
+        ids = _parsed((graph / ID_MAP).read_bytes())
+        if ids is None:
+            raise FormatError(f"{graph / ID_MAP} is cut short")
+        self.labels, self.position = ids["id_to_label"], ids.get("max_seq_id") or 0
+        if self.labels:
+            _, count, self._node_bytes, self._label_offset, _, _ = _read_header(graph)
+            found = self._stored_labels(min(count, _size(graph / NODES) // self._node_bytes))
+            self._nodes = np.full(max(self.labels.values()) + 1, -1, np.int64)
+            known = np.flatnonzero(found < len(self._nodes))
+            self._nodes[found[known]] = known
+
+    def read(self, ids: list[str], dim: int) -> Floats:
+        """The vectors [n, dim], with NaN for one that is not there."""
+        vectors = np.full((len(ids), dim), np.nan, "<f4")
+        nodes = [self._nodes.item(self.labels[id]) if id in self.labels else -1 for id in ids]
+        rows = [row for row, node in enumerate(nodes) if node >= 0]
+        if not rows:
+            return vectors
+        with (self._graph / NODES).open("rb", buffering=0) as file:
+            for row in rows:
+                file.seek(nodes[row] * self._node_bytes + self._label_offset - 4 * dim)
+                file.readinto(vectors[row])
+        if self._is_cosine and _size(self._graph / LENGTHS) > 4 * max(nodes):
+            vectors[rows] *= np.memmap(self._graph / LENGTHS, "<f4", "r")[[nodes[row] for row in rows], None]
+        return vectors
+
+    def _stored_labels(self, count: int) -> Ints:
+        parts, step = [np.empty(0, np.int64)], LABEL_CHUNK_BYTES // self._node_bytes + 1
+        for start in range(0, count, step):  # one part is mapped at a time, so that memory stays flat
+            shape = min(step, count - start), self._node_bytes // 4
+            words = np.memmap(self._graph / NODES, "<u4", "r", start * self._node_bytes, shape)
+            parts.append(words[:, self._label_offset // 4].astype(np.int64))
+        return np.concatenate(parts)
+
+
+def node_count(graph: Path) -> int:
+    """How many nodes were last saved. Those of deleted records stay for good."""
+    return int(_read_header(graph)[1]) if (graph / ID_MAP).exists() else 0
+
+
+def check_whole(graph: Path, was_saved: bool) -> None:
+    """Refuse files that Chroma would crash on, or take for an empty graph and overwrite."""
+    if not (graph / ID_MAP).exists():
+        if was_saved:
+            raise FormatError(f"{graph / ID_MAP} is missing")
+        return
+    _, count, node_bytes, _, _, _ = _read_header(graph)
+    for name, each in (NODES, node_bytes), (LENGTHS, 4), (UPPER_LINKS, 4):
+        if _size(graph / name) < count * each:
+            raise FormatError(f"{graph / name} is missing or cut short")
+    data, at = (graph / UPPER_LINKS).read_bytes() if count else b"", 0
+    words = memoryview(data)[: len(data) // 4 * 4].cast("I")
+    with suppress(IndexError):
+        for _ in range(count):
+            at += 1 + (words[at] >> 2)
+        if at <= len(words):
+            return
+    raise FormatError(f"{graph / UPPER_LINKS} is cut short")
 
 
 def read_saved(graph: Path) -> Saved:
@@ -100,14 +162,33 @@ def _keep_links(links: Any, valid: Any) -> None:
     links[0] = int(links[0]) - used + len(kept)
 
 
+def _size(path: Path) -> int:
+    return stamp_of(path)[0]
+
+
+def _read_header(graph: Path) -> tuple[int, ...]:
+    if _size(graph / HEADER) == _HEADER.size:
+        header = _HEADER.unpack((graph / HEADER).read_bytes())
+        if header[0] == 1 and header[2] > header[3] > 0:
+            return header
+    raise FormatError(f"{graph / HEADER} is missing, damaged or of an unknown format")
+
+
+class _OlderIdMap:
+    """Stands in for the class in which Chroma kept the map before 1.0."""
+
+
 class _PlainValues(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("chromadb.segment.impl.vector.local_persistent_hnsw", "PersistentData"):
+            return _OlderIdMap
         raise pickle.UnpicklingError(f"it names {module}.{name}")
 
 
 def _parsed(id_map: bytes) -> Any:
     """None if it is not whole."""
     try:
-        return _PlainValues(io.BytesIO(id_map)).load()
-    except (EOFError, pickle.UnpicklingError):
+        loaded = _PlainValues(io.BytesIO(id_map)).load()
+    except (EOFError, ValueError, pickle.UnpicklingError):
         return None
+    return vars(loaded) if isinstance(loaded, _OlderIdMap) else loaded

@@ -34,10 +34,14 @@ class Ids:
 
 
 class TextIds(Ids):
-    """The ids of a collection that another program wrote, which are all text."""
+    """The ids of an ordinary collection, which are all text."""
 
     def to_text(self, id: Id) -> str:
         return id if isinstance(id, str) else f"\0{id}"
 
     def from_text(self, text: str) -> Id:
         return text
+
+
+# By their names in a layout. In "numerals", the id "7" stands for 7.
+SPELLINGS = {"marked": Ids(1), "numerals": Ids(0), "text": TextIds()}

@@ -1,138 +1,237 @@
 """One collection's records in Chroma's own terms, with its limits and surprises evened out."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from itertools import chain, count
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
+from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
+import tenacity
 
-from vecpress.adapters.chroma.calls import Answer, calls_to
-from vecpress.adapters.chroma.connect import Connection
-from vecpress.adapters.chroma.fields import NO_DOCUMENT, Fields
-from vecpress.adapters.chroma.journal import Journal
-from vecpress.adapters.common.batches import by_count
-from vecpress.adapters.common.dialect import Native
-from vecpress.adapters.common.folders import check_room
+from vecpress.adapters.chroma.connection import (
+    IDS_PER_PAGE,
+    PAGE,
+    QUERIES,
+    RECORDS,
+    RESULTS,
+    Collection,
+    Connection,
+    Result,
+)
+from vecpress.adapters.chroma.fields import NO_DOCUMENT, URI, Fields
+from vecpress.adapters.common.batches import JSON_BYTES_PER_NUMBER, by_count, by_size
+from vecpress.adapters.common.filter_translation import Clause
 from vecpress.arrays import Floats
-from vecpress.errors import InputError
+from vecpress.errors import FormatError
 
-IDS_A_PAGE = 100_000  # Chroma passes over all earlier records to find a page, so pages are large
+CONTENT = ["documents", "metadatas"]
+EMBEDDINGS = ["embeddings"]
+ATTEMPTS = 5  # of a read that met a write
+_LOST = ("Error finding id", "Error getting embedding", "Nothing found on disk")
+_NO_EMBEDDINGS = np.empty((0, 0), np.float32)
+
+
+class Page(NamedTuple):
+    """Records, column by column. A column that was not asked for is empty."""
+
+    ids: list[str]
+    documents: Sequence[str | None] = ()
+    fields: Sequence[Fields | None] = ()  # with any uri
+    embeddings: Floats = _NO_EMBEDDINGS  # [n, width], with NaN where Chroma has lost one
+
+
+def _is_lost(error: BaseException) -> bool:
+    """Chroma keeps embeddings apart from the rest of a record, and fails a whole call for one that has no embedding."""
+    return any(sign in str(error) for sign in _LOST)
+
+
+_patiently = tenacity.retry(
+    retry=tenacity.retry_if_exception(_is_lost),
+    wait=tenacity.wait_exponential(0.005),
+    stop=tenacity.stop_after_attempt(ATTEMPTS),
+    reraise=True,
+)
 
 
 class Records:
-    def __init__(self, connection: Connection, collection: Any) -> None:
-        self._connection, self._collection, self._id = connection, collection, str(collection.id)
-        self.batch_limit: int = connection.client.get_max_batch_size()
-        self._calls = calls_to(collection)
-        self.values_a_call = self._calls.values_a_call
-        self._changing = threading.Lock()
-        self._journal = Journal(connection.folder, self._id) if connection.folder else None
-        connection.check_fresh(self._id)  # from here on, another process's writes are noticed
-        if self._journal:
-            self._journal.recover(collection._client, collection.count)
+    """`watch` wraps each call that writes, and is told the number of its records."""
 
-    @property
-    def space(self) -> str:
-        settings = self._collection.configuration_json
-        return str((settings.get("hnsw") or settings.get("spann") or {}).get("space", "l2"))
+    def __init__(
+        self,
+        connection: Connection,
+        collection: Collection,
+        watch: Callable[[int], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        self._connection, self.collection, self._watch = connection, collection, watch
 
-    def dim(self) -> int:
-        embeddings = self._call("get", limit=1, include=["embeddings"])["embeddings"]
-        dim = len(embeddings[0]) if len(embeddings) else self._collection.get_model().dimension
-        if not dim:
-            raise InputError(f"{self._connection.failures.location} is empty")
-        return int(dim)
-
-    def is_damaged(self) -> bool:
-        """Whether Chroma was killed in the middle of saving its graph, where no journal could undo that."""
-        try:
-            self._call("get", limit=1, include=["embeddings"])
-        except Exception as error:
-            if "hnsw segment" not in str(error):
-                raise
-            return True
-        return False
-
-    def extras(self) -> list[str]:
-        """The names of what records hold beside an embedding, a document and metadata."""
-        pages = (self._call("get", limit=IDS_A_PAGE, offset=start, include=["uris"]) for start in count(0, IDS_A_PAGE))
-        for page in pages:
-            if any(page["uris"]):
-                return ["uris"]
-            if len(page["ids"]) < IDS_A_PAGE:
-                break
-        return []
-
-    def set_collection_metadata(self, key: str, value: str) -> None:
-        """Chroma replaces all of it at once."""
-        current = self._connection.client.get_collection(self._collection.name, embedding_function=None).metadata
-        self._collection.modify(metadata={**current, key: value})
-
-    def replace(self, ids: list[str], embeddings: Floats, documents: list[str | None], fields: list[Fields]) -> None:
-        """Chroma's upsert merges. What the old records had and the new ones lack is cleared in the same call."""
-        if self._connection.folder:
-            check_room(self._connection.folder)
-        with self._writing():
-            old = self._collection.get(ids, include=["documents", "metadatas"])
-            rows = {id: row for row, id in enumerate(ids)}
-            for id, document, old_fields in zip(old["ids"], old["documents"], old["metadatas"], strict=True):
-                row = rows[id]
-                fields[row] = dict.fromkeys(old_fields or ()) | fields[row]
-                if document is not None and documents[row] is None:
-                    documents[row], fields[row][NO_DOCUMENT] = "", True
-            self._collection.upsert(ids, embeddings, [each or None for each in fields], documents)
-
-    def delete(self, ids: list[str]) -> None:
-        with self._writing():
-            self._collection.delete(ids)
-
-    def get(self, ids: list[str], columns: list[str]) -> Answer:
+    def get(self, ids: list[str], columns: list[str]) -> Page:
         """Those of the distinct `ids` that exist, in any order."""
-        if 0 < len(ids) <= self.batch_limit:
-            self._connection.check_fresh(self._id)
-            return self._calls.get(ids, columns)
-        parts = [self.get(ids[batch], columns) for batch in by_count(len(ids), self.batch_limit)]
-        return {column: list(chain.from_iterable(part[column] for part in parts)) for column in ("ids", *columns)}
+        read = self._get_embeddings if "embeddings" in columns else self._get
+        return _joined(self._in_parts(len(ids), lambda part: read(ids[part], columns), RECORDS, PAGE))
 
-    def pages(self, where: Native | None, size: int, columns: list[str]) -> Iterator[Answer]:
-        """Every record that passes, once, even if the caller deletes some on the way."""
-        size = min(size, self.batch_limit)
-        first = self._call("get", where=where, limit=size, include=columns)
-        later = [orjson.dumps(ids) for ids in self._ids(where, size)] if len(first["ids"]) == size else []
-        yield first
-        for ids in map(orjson.loads, later):  # as JSON they take a fifth of the memory
+    def pages(self, where: Clause | None, size: int, columns: list[str]) -> Iterator[Page]:
+        """Every record that passes and that nobody touches meanwhile, once."""
+        listed = [orjson.dumps(ids) for ids in self.ids(where)]  # as JSON they take a fifth of the memory
+        for ids in map(orjson.loads, listed):
             yield from (self.get(ids[batch], columns) for batch in by_count(len(ids), size))
 
-    def count(self, where: Native | None) -> int:
-        return int(self._call("count")) if where is None else sum(map(len, self._ids(where, 0)))
-
-    def query(self, embeddings: Floats, count: int, where: Native | None, columns: list[str]) -> list[Answer]:
-        """One answer a query, in any order."""
-        if count > self.batch_limit and columns:  # SQLite cannot look up so many records at once
-            return [self.get(answer["ids"], columns) for answer in self.query(embeddings, count, where, [])]
-        self._connection.check_fresh(self._id)
-        answer = self._calls.query(embeddings, count, where, columns)
-        return [{column: answer[column][row] for column in ("ids", *columns)} for row in range(len(embeddings))]
-
-    def release(self) -> None:
-        """Free the disk that only further writes would need."""
-        if self._journal:
-            self._journal.discard()
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self._changing, self._journal.writing() if self._journal else nullcontext():
-            self._connection.announce_write(self._id)
-            yield
-
-    def _ids(self, where: Native | None, start: int) -> Iterator[list[str]]:
-        for offset in count(start, IDS_A_PAGE):
-            yield (ids := self._call("get", where=where, limit=IDS_A_PAGE, offset=offset, include=[])["ids"])
-            if len(ids) < IDS_A_PAGE:
+    def ids(self, where: Clause | None) -> Iterator[list[str]]:
+        """Chroma pages by offset, which deletions shift. So each page must overlap the last, or start earlier."""
+        recent: dict[str, None] = {}
+        end, overlap = 0, 1
+        while True:
+            start = max(end - overlap, 0)
+            ids = self._connection.within_limits(
+                lambda: self._call("get", where=where, limit=self._connection.limit(PAGE), offset=start, include=[])  # noqa: B023
+            )["ids"]
+            if start and (not ids or ids[0] not in recent):
+                overlap *= 4
+                continue
+            yield [id for id in ids if id not in recent]
+            if len(ids) < self._connection.limit(PAGE):
                 return
+            if len(recent) > 2 * IDS_PER_PAGE:
+                recent = dict.fromkeys(list(recent)[-IDS_PER_PAGE:])
+            recent |= dict.fromkeys(ids)
+            end, overlap = start + len(ids), min(1, len(ids) - 1)
 
-    def _call(self, method: str, **arguments: Any) -> Any:
-        self._connection.check_fresh(self._id)
-        return getattr(self._collection, method)(**arguments)
+    def first(self, count: int) -> Page:
+        """The first few records, with their embeddings."""
+        return self.get(self._call("get", limit=count, include=[])["ids"], EMBEDDINGS)
+
+    def count(self) -> int:
+        return int(self._call("count"))
+
+    def query(self, embeddings: Floats, count: int, where: Clause | None, columns: list[str]) -> list[Page]:
+        """Up to `count` records for each of `embeddings` [n, width], the nearest first; none if writes get in the way.
+
+        `columns` is `EMBEDDINGS` or empty: Chroma shows a record that is being deleted as one without text or metadata.
+        """
+
+        def ask(part: Floats) -> list[Page]:
+            most = min(count, self._connection.limit(RESULTS))
+            try:
+                found = _patiently(self._call)("query", part, n_results=most, where=where, include=columns)
+            except Exception as error:
+                if not _is_lost(error):
+                    raise
+                return [Page([])] * len(part)
+            if not columns:
+                return [Page(ids) for ids in found["ids"]]
+            return [
+                Page(ids, embeddings=_floats(own)) for ids, own in zip(found["ids"], found["embeddings"], strict=True)
+            ]
+
+        sizes = [embeddings.shape[1] * JSON_BYTES_PER_NUMBER] * len(embeddings)
+        pages: list[Page] = []
+        for batch in by_size(sizes, len(embeddings), len(orjson.dumps(where))):
+            parts = self._in_parts(batch.stop - batch.start, lambda part: ask(embeddings[batch][part]), QUERIES)  # noqa: B023
+            pages += chain.from_iterable(parts)
+        return pages
+
+    def replace(self, new: Page, old: Page) -> None:
+        """Write whole records. `old` has those of them that exist, with their text and metadata.
+
+        Chroma merges metadata, so old keys are cleared in the same call. What stays the same is not sent again, since
+        Chroma would index it again.
+        """
+        places = {id: place for place, id in enumerate(old.ids)}
+        documents, fields = list(new.documents), [dict(own or {}) for own in new.fields]
+        for row, id in enumerate(new.ids) if places else ():
+            if (place := places.get(id)) is not None:
+                before, document = old.fields[place] or {}, old.documents[place]
+                if document is not None and documents[row] is None:
+                    documents[row], fields[row][NO_DOCUMENT] = "", True
+                documents[row] = None if documents[row] == document else documents[row]
+                fields[row] = {
+                    key: value
+                    for key, value in (dict.fromkeys(before) | fields[row]).items()
+                    if repr(value) != repr(before.get(key))
+                }
+        page = Page(new.ids, documents, fields, new.embeddings)
+        self.send("add", page, [row for row, id in enumerate(new.ids) if id not in places])
+        self.send("update", page, [row for row, id in enumerate(new.ids) if id in places])
+
+    def send(self, method: str, page: Page, rows: Sequence[int]) -> None:
+        """Chroma's `add`, `update` or `upsert` of those rows."""
+
+        def write(part: slice) -> None:
+            chosen = list(rows[part])
+            documents = [page.documents[row] for row in chosen] if page.documents else []
+            fields = [page.fields[row] or None for row in chosen] if page.fields else []
+            with self._connection.writing(self.collection), self._watch(len(chosen)):
+                self._call(
+                    method,
+                    [page.ids[row] for row in chosen],
+                    page.embeddings[chosen],
+                    fields if any(fields) else None,
+                    documents if documents.count(None) < len(documents) else None,
+                )
+
+        self._in_parts(len(rows), write, RECORDS)
+
+    def delete(self, ids: list[str]) -> None:
+        def write(part: slice) -> None:
+            with self._connection.writing(self.collection), self._watch(len(ids[part])):
+                self._call("delete", ids[part])
+
+        self._in_parts(len(ids), write, RECORDS)
+
+    def _get(self, ids: list[str], columns: list[str]) -> Page:
+        found = self._call("get", ids, include=columns)
+        fields = found["metadatas"] or ()
+        if found["uris"] and any(found["uris"]):
+            fields = [{**(own or {}), URI: uri} if uri else own for own, uri in zip(fields, found["uris"], strict=True)]
+        embeddings = _floats(found["embeddings"]) if "embeddings" in columns else _NO_EMBEDDINGS
+        return Page(found["ids"], found["documents"] or (), fields, embeddings)
+
+    def _get_embeddings(self, ids: list[str], columns: list[str], is_first: bool = True) -> Page:
+        """A record lacks its embedding for a moment while it is written. For one that goes on so, halves are read."""
+        try:
+            return _patiently(self._get)(ids, columns) if is_first else self._get(ids, columns)
+        except Exception as error:
+            if not _is_lost(error):
+                raise
+        if len(ids) > 1:
+            halves = ids[: len(ids) // 2], ids[len(ids) // 2 :]
+            return _joined([self._get_embeddings(half, columns, is_first=False) for half in halves])
+        page = self._get(ids, [column for column in columns if column != "embeddings"])
+        return page._replace(embeddings=np.full((len(page.ids), 1), np.nan, np.float32))
+
+    def _in_parts(self, count: int, request: Callable[[slice], Result], *quotas: str) -> list[Result]:
+        results, start = [], 0
+
+        def next_part() -> int:
+            stop = min(start + min(map(self._connection.limit, quotas)), count)
+            results.append(request(slice(start, stop)))
+            return stop
+
+        while start < count:
+            start = self._connection.within_limits(next_part)
+        return results
+
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        self._connection.before_reading(self.collection)
+        try:
+            return self._connection.call(getattr(self.collection, method), *arguments, **options)
+        except Exception as error:
+            if "hnsw segment" not in str(error) or _is_lost(error):
+                raise
+            failures = self._connection.failures
+            raise FormatError(
+                f"{failures.location} is damaged: {failures.cause(error)}. Restore it from a backup"
+            ) from None
+
+
+def _floats(embeddings: Any) -> Floats:
+    return np.ascontiguousarray(embeddings, "<f4") if len(embeddings) else _NO_EMBEDDINGS
+
+
+def _joined(pages: list[Page]) -> Page:
+    if len(pages) == 1:
+        return pages[0]
+    ids, documents, fields = (list(chain.from_iterable(page[column] for page in pages)) for column in range(3))
+    parts = [page.embeddings for page in pages if len(page.embeddings)] or [_NO_EMBEDDINGS]
+    width = max(part.shape[1] for part in parts)
+    return Page(ids, documents, fields, np.vstack([np.broadcast_to(part, (len(part), width)) for part in parts]))
