@@ -26,6 +26,14 @@ def read_texts(folder: Path, split: str) -> tuple[list[str], list[str], dict[int
     return list(documents.values()), [queries[id_] for id_ in gains], dict(enumerate(gains.values()))
 
 
+def chunks(folder: Path, count: int, length: int = 1000) -> list[str]:
+    """Real texts of `length` characters: the WordNet definition of each row, and then a random stretch of SciFact."""
+    definitions = (folder / "wordnet.txt").read_text(encoding="utf-8").splitlines()[:count]
+    prose = " ".join(_texts_by_id(folder / "scifact" / "corpus.jsonl").values())
+    starts = np.random.default_rng(0).integers(len(prose) - length, size=count).tolist()
+    return [f"{text}. {prose[at : at + length]}"[:length] for text, at in zip(definitions, starts, strict=True)]
+
+
 def embed(model: str, texts: list[str], folder: Path | None, task: str = "") -> np.ndarray:
     """Unit vectors [len(texts), dim], kept in `folder` for the next run. `task` is "query", "document" or ""."""
     name = hashlib.sha256((task + "\n".join([model, *texts])).encode()).hexdigest()[:16]
