@@ -7,7 +7,7 @@ import pytest
 
 import vecpress
 from tests.migration.samples import Stop, by_id, make_rows, read, snapshot, stored_codes, unit_vectors, write_jsonl
-from vecpress.errors import InputError, MismatchError
+from vecpress.errors import InputError, MismatchError, StorageError
 from vecpress.migration import reading, sync
 from vecpress.migration.differences import DifferenceFinder
 from vecpress.migration.writing import StoreWriter
@@ -130,6 +130,14 @@ def test_a_write_of_its_own_during_the_pass_is_not_undone(live):
         with pytest.raises(MismatchError, match=r"writes of its own \(id 2\)"):
             migrate(sync=True, progress=lambda step, *_: step == "Writing" and store.update([2], [{"own": 1}]))
         assert store.get([2])[0].metadata == {"own": 1}
+
+
+def test_of_two_passes_at_once_one_gives_way(live):
+    migrate()
+    change(live)
+    with pytest.raises(StorageError, match="another vecpress migrate"):
+        migrate(sync=True, progress=lambda step, *_: step == "Writing" and migrate(sync=True))
+    assert migrate(sync=True).behind == 0
 
 
 def test_the_stores_own_encoding_of_waiting_rows_is_no_write(live):

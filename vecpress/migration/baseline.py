@@ -65,6 +65,7 @@ class Baseline:
         with blobs.malformed("record of the last migration"):
             baseline = cls(**{key: value for key, value in fields.items() if key != "format"})
             baseline.records = Fingerprint(*baseline.records)
+            baseline.pending = [(key, before, after) for key, before, after in baseline.pending]
             return baseline
 
     def save(self, store: Store) -> None:

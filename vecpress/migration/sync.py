@@ -15,7 +15,7 @@ from typing import Any
 from vecpress.adapters.backend import Extras
 from vecpress.adapters.manifest import CodecSpec
 from vecpress.adapters.rows import Rows
-from vecpress.errors import MismatchError
+from vecpress.errors import MismatchError, StorageError
 from vecpress.migration.baseline import Baseline, Fingerprint, fingerprints, remembered_options, total_fingerprint
 from vecpress.migration.batches import contents_of, take, with_ids
 from vecpress.migration.differences import DifferenceFinder
@@ -77,7 +77,7 @@ class Sync:
             baseline.note_source(reading)
         baseline.source = source
         if baseline != self._saved:
-            baseline.save(self._store)
+            self._save()
         logger.info("Wrote %d and deleted %d records in %s", self.writer.mended, len(gone), self._store.location)
         return reading
 
@@ -91,7 +91,7 @@ class Sync:
         for key, value in carried.items():
             self._store.set_carried(key, value)
         self._baseline.settings = new
-        self._baseline.save(self._store)
+        self._save()
         return True
 
     def _collect(self, reading: Pass, changed: Spool[Batch]) -> list[Id]:
@@ -154,7 +154,7 @@ class Sync:
             baseline.pending = list(zip(value_hashes(ids), map(before.get, ids), after, strict=True))
             baseline.records = baseline.records.plus(prints.values(), -1)
             baseline.chunks, baseline.source_version, baseline.target_version, baseline.count = "", None, None, -1
-            baseline.save(store)
+            self._save()
             if batch is None:
                 self.writer.delete(ids)
             else:
@@ -164,7 +164,7 @@ class Sync:
             baseline.records, baseline.pending = baseline.records.plus(prints.values()), []
             if self._codecs != codecs:
                 self._take_in_recoding()
-                baseline.save(store)
+                self._save()
 
     def _take_in_recoding(self) -> None:
         """Our own writes may have made the store encode other rows, which waited."""
@@ -180,7 +180,19 @@ class Sync:
         rows = self._store.adapter.read(ids)
         return rows, dict(zip(rows.ids, fingerprints(rows), strict=True))
 
+    def _save(self) -> None:
+        with self._store.adapter.transaction(write=True):
+            self._check_alone()
+            self._baseline.save(self._store)
+        self._saved = replace(self._baseline)
+
+    def _check_alone(self) -> None:
+        self._store.reload()
+        if Baseline.of(self._store) != self._saved:
+            raise StorageError(f"another vecpress migrate is writing to {self._store.location}; stop one of the two")
+
     def _own_writes(self, ids: list[Id] | None = None) -> MismatchError:
+        self._check_alone()  # those would be the other pass's writes
         return MismatchError(
             f"{self._store.location} has had writes of its own{f' ({named(ids)})' if ids else ''}, and --sync never "
             "undoes them. vecpress verify lists what differs. To start again, migrate into a new target"
