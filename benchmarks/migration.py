@@ -1,15 +1,16 @@
-"""migrate, verify and advise: round trips, copying speed, predictions, memory and start-up."""
+"""migrate, verify and advise: live migration, predictions, memory, round trips, copying speed and start-up."""
 
 import csv
 import json
 import pickle
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -19,13 +20,18 @@ import faiss
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from integration.chroma.servers import ChromaServer
 
 import vecpress
 from benchmarks.harness import FILES, best_times, command_line, load, report
+from integration.migration.applications import KINDS, application
+from integration.postgres.server import any_server
+from vecpress.adapters.common.folders import allocated_bytes
 from vecpress.migration import open_source
 from vecpress.units import format_bytes
 
 Table = tuple[list[str], list[list[object]]]
+WRITER_PAUSE = 0.2  # seconds between rounds of four writes
 TARGETS = {
     "local": ("faiss:{}", None),
     "Qdrant": ("qdrant:{}#docs", None),
@@ -55,11 +61,18 @@ source, target = sys.argv[1:]
 {}
 print(held, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024)
 """
+SEARCHING_MEMORY = """
+import re, sys, numpy, vecpress
+with vecpress.open(sys.argv[1]) as store:
+    for query in numpy.random.default_rng(0).standard_normal((50, store.dim)):
+        store.search(query)
+    print(int(re.search(r"VmRSS:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024)
+"""
 
 
 class Bench:
-    def __init__(self, data: Path, folder: Path) -> None:
-        self.data, self.folder, self._numbers = data, folder, count()
+    def __init__(self, data: Path, folder: Path, rows: int, databases: list[str]) -> None:
+        self.data, self.folder, self.rows, self.databases, self._numbers = data, folder, rows, databases, count()
         self.vectors = np.load(data / FILES["minilm"][0]).astype(np.float32)
         self.texts = (data / "wordnet.txt").read_text(encoding="utf-8").splitlines()
 
@@ -82,11 +95,11 @@ class Bench:
 
     def synthetic(self, rows: int, dim: int) -> str:
         """Real vectors, mapped to another dimension and, past their number, repeated with noise."""
-        random = np.random.default_rng(0)
-        mapped = self.vectors[:rows] @ random.standard_normal((self.vectors.shape[1], dim), np.float32)
+        noise = np.random.default_rng(0)
+        mapped = self.vectors[:rows] @ noise.standard_normal((self.vectors.shape[1], dim), np.float32)
         file = np.lib.format.open_memmap(path := self.fresh("{}.npy"), "w+", np.float16, (rows, dim))
         for start in range(0, rows, len(mapped)):
-            part = mapped + (0.3 if start else 0.05) * random.standard_normal(mapped.shape, np.float32)
+            part = mapped + (0.3 if start else 0.05) * noise.standard_normal(mapped.shape, np.float32)
             file[start : start + len(part)] = part / np.linalg.norm(part, axis=1, keepdims=True)
         return path
 
@@ -124,6 +137,57 @@ class Bench:
         yield from ((name, self.migrate(parquet, name).target) for name in list(TARGETS)[:5])
 
 
+def live(bench: Bench) -> Table:
+    with ExitStack() as servers:
+        start = {
+            "chroma server": lambda: servers.enter_context(ChromaServer(bench.folder / "server")).url,
+            "postgres server": lambda: servers.enter_context(any_server()),
+        }
+        rows = [_migrate_live(bench, kind, start.get(kind, lambda: None)()) for kind in bench.databases]
+    header = ["source", "rows", "writes meanwhile", "kills", "migration, s", "behind at its end", "last pass, s"]
+    return [*header, "differences", "read, s", "unchanged pass / read"], rows
+
+
+def _migrate_live(bench: Bench, kind: str, url: str | None) -> list[object]:
+    """The application runs in this process, and each migration that it meets in another."""
+    vectors, chance, kills = bench.vectors[: bench.rows], random.Random(0), 0
+    (folder := Path(bench.fresh("{}"))).mkdir()
+    with application(kind, folder, vectors.shape[1], url) as app:
+        app.load(vectors, bench.texts[: bench.rows])
+        command = [sys.executable, "-m", "vecpress", "migrate", app.source, app.target, "--sync", "--json"]
+
+        def read() -> None:
+            with open_source(app.source) as source:
+                deque(source.batches(4096), maxlen=0)
+
+        def is_killed_within(seconds: float) -> bool:
+            with suppress(subprocess.TimeoutExpired):
+                subprocess.run(command, timeout=seconds, check=True, stdout=subprocess.DEVNULL)
+                return False
+            return True
+
+        with app.writing(vectors, pause=WRITER_PAUSE) as rounds:
+            kills += is_killed_within(2 + chance.uniform(1.5, 2.5) * _seconds(read))
+            first = json.loads(subprocess.check_output(command))
+            kills += is_killed_within(1 + chance.uniform(0.5, 1) * first["lag_seconds"])
+        last = json.loads(subprocess.check_output(command))
+        verification = vecpress.verify(app.source, app.target)
+
+        times = best_times({"read": read, "pass": partial(vecpress.migrate, app.source, app.target, sync=True)}, 1)
+    return [
+        kind,
+        f"{verification.count:,}",
+        f"{4 * len(rounds):,}",
+        kills,
+        f"{sum(first['seconds'].values()):.1f}",
+        f"{first['behind']:,}",
+        f"{last['lag_seconds']:.1f}",
+        sum(verification.fault_counts.values()) if verification.ok or not verification.intact else "FAILED",
+        f"{times['read']:.2f}",
+        f"{times['pass'] / times['read']:.2f}",
+    ]
+
+
 def round_trips(bench: Bench) -> Table:
     """Each target is exported to Parquet, and that is compared with the first source, record by record."""
     rows = []
@@ -144,8 +208,8 @@ def _contents(place: str) -> dict[Any, Any]:
 
 def copying(bench: Bench) -> Table:
     rows = []
-    small, large = bench.parquet(10_000), bench.parquet(100_000)
-    sources = {".npy": bench.npy(bench.vectors), "Parquet": large, "Parquet, 10,000 rows": small}
+    small, large = bench.parquet(10_000), bench.parquet(bench.rows)
+    sources = {".npy": bench.npy(bench.vectors[: bench.rows]), "Parquet": large, "Parquet, 10,000 rows": small}
     sources |= {f"{name}, 10,000 rows": bench.migrate(small, name).target for name in ("plain Qdrant", "plain Chroma")}
     sources |= {name: bench.migrate(large, name).target for name in ("local", "FAISS file")}
     pairs = [(name, "local") for name in sources if name != "Parquet, 10,000 rows"]
@@ -180,32 +244,20 @@ def _copy_once(bench: Bench, place: str, target: str) -> tuple[float, ...]:
 
 
 def predictions(bench: Bench) -> Table:
-    e5 = load(bench.data, "e5")
-    sets = {"MiniLM, 100,000": (bench.parquet(100_000), None), "e5, 20,000": (bench.npy(e5.documents), e5.queries)}
-    rows = []
+    rows, e5 = [], load(bench.data, "e5", bench.rows // 5)
+    sets = {"MiniLM": (bench.parquet(bench.rows // 5), None), "e5": (bench.npy(e5.documents), e5.queries)}
     for name, (source, queries) in sets.items():
         for target in ("local", "Qdrant", "Chroma"):
-            start = time.perf_counter()
-            advice = vecpress.advise(source, target=bench.fresh(TARGETS[target][0]), queries=queries)
-            advising = time.perf_counter() - start
-            also = [it for it in advice.options if target == "local" and it.codec in ("clark", "trellis:bytes=48")]
-            for option in (advice.choice, *also):
-                made = bench.migrate(source, target, codec=option.codec, queries=queries)
-                recalls = f"{option.recall:.3f}", f"{made.recall:.3f}"
-                sizes = format_bytes(option.disk_bytes), f"{option.disk_bytes / made.bytes_after - 1:+.0%}"
-                times = f"{advising:.1f}", f"{sum(made.seconds.values()):.1f}"
-                rows.append([name, target, f"`{option.codec}`", *recalls, *sizes, *times])
-    return [
-        "set",
-        "store",
-        "codec",
-        "predicted recall",
-        "measured",
-        "predicted disk",
-        "off by",
-        "advise, s",
-        "migrate, s",
-    ], rows
+            folder = Path(bench.fresh("{}"))
+            advice = vecpress.advise(source, target=TARGETS[target][0].format(folder), queries=queries)
+            made = vecpress.migrate(source, advice.target, advice.codec, queries=queries)
+            recalls, disk = (f"{advice.choice.recall:.3f}", f"{made.recall:.3f}"), advice.choice.disk_bytes
+            sizes = format_bytes(disk), f"{disk / allocated_bytes(folder) - 1:+.0%}"
+            peak = int(subprocess.check_output([sys.executable, "-c", SEARCHING_MEMORY, advice.target]))
+            memory = format_bytes(advice.choice.process_bytes), f"{advice.choice.process_bytes / peak - 1:+.0%}"
+            rows.append([f"{name}, {made.count:,}", target, f"`{advice.codec}`", *recalls, *sizes, *memory])
+    predicted = ["predicted recall", "measured", "predicted folder", "off by", "predicted process", "off by"]
+    return ["set", "store", "codec", *predicted], rows
 
 
 def memory(bench: Bench) -> Table:
@@ -213,16 +265,16 @@ def memory(bench: Bench) -> Table:
         command = [sys.executable, "-c", PEAK_MEMORY.format(job), source, bench.fresh(TARGETS[target][0])]
         return list(map(int, subprocess.check_output(command).split()))
 
-    sources = {size: {".npy": bench.synthetic(size, 128)} for size in (10_000, 100_000, 1_000_000)}
+    sources = {size: {".npy": bench.synthetic(size, 128)} for size in (bench.rows // 10, bench.rows, 10 * bench.rows)}
     for files in sources.values():
         (index := faiss.IndexFlatIP(128)).add(np.load(files[".npy"]))
         faiss.write_index(index, files.setdefault("FAISS Flat", bench.fresh("{}.faiss")))
     rows = []
-    for name, target in (".npy", "Parquet"), ("FAISS Flat", "Parquet"), (".npy", "FAISS file"), (".npy", "local"):
+    for name, target in ("FAISS Flat", "Parquet"), (".npy", "local"):
         for size, files in sources.items():
             held, peak = run(MIGRATE, files[name], target)
             direct = run(FILL_DIRECTLY, files[name], target)[1] if target == "local" else None
-            if size > 10_000:  # the first run only fills the kernels' cache
+            if size >= bench.rows:  # the first run only fills the kernels' cache
                 figures = map(format_bytes, (peak, held, peak - held))
                 rows.append([name, target, f"{size:,}", *figures, format_bytes(direct) if direct else ""])
     return ["source", "target", "rows", "peak resident", "held by the target", "the rest", "filled directly"], rows
@@ -230,7 +282,7 @@ def memory(bench: Bench) -> Table:
 
 def sizes(bench: Bench) -> Table:
     commands = ["`vecpress migrate`", "`vecpress search`", "`vecpress info`"]
-    rows = [_time_one_size(bench, dim, size) for dim in (100, 384, 1536) for size in (1, 1000, 100_000)]
+    rows = [_time_one_size(bench, dim, size) for dim in (100, 384, 1536) for size in (1, 1000, bench.rows)]
     return ["dimension", "rows", "`Store.load`", "migrate", "verify", "advise", *commands, "migrate / load"], rows
 
 
@@ -276,16 +328,19 @@ def _seconds(job: Callable[[], object]) -> float:
     return best_times({"job": job}, rounds=1)["job"]
 
 
-PARTS = {part.__name__.replace("_", "-"): part for part in (round_trips, copying, predictions, memory, sizes, start_up)}
+PARTS = {
+    part.__name__.replace("_", "-"): part for part in (live, predictions, memory, round_trips, copying, sizes, start_up)
+}
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the tables to make")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=["live", "predictions"], help="the tables to make")
+    parser.add_argument("--rows", type=int, default=100_000, help="memory also tries ten times as many")
+    parser.add_argument("--databases", nargs="+", choices=KINDS, default=list(KINDS), help="the sources of live")
     arguments = parser.parse_args()
     for part in arguments.only:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            bench = Bench(arguments.data, Path(scratch))
+            bench = Bench(arguments.data, Path(scratch), arguments.rows, arguments.databases)
             if part != "start-up":
-                vecpress.advise(warm := bench.parquet(2000))  # loads the kernels
-                bench.migrate(warm, "local")
+                bench.migrate(bench.parquet(2000), "local")  # loads the kernels
             report("migration", part, *PARTS[part](bench), arguments.publish)

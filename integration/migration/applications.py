@@ -51,7 +51,9 @@ class Chroma(Application):
         import chromadb
 
         settings = chromadb.Settings(anonymized_telemetry=False)
-        client = chromadb.HttpClient(url, settings=settings) if url else chromadb.PersistentClient(folder / "db", settings)
+        client = (
+            chromadb.HttpClient(url, settings=settings) if url else chromadb.PersistentClient(folder / "db", settings)
+        )
         stack.callback(client.close)
         self._collection = client.create_collection(name := f"docs-{folder.name}", embedding_function=None)
         self.source = f"chroma:{url or folder / 'db'}#{name}"

@@ -19,17 +19,16 @@ reading.BATCH_ROWS = 250
 
 def warm_up():
     """Load the libraries and the kernels, so that a child spends its life on migrating."""
-    for name in ("qdrant.adapter", "qdrant.edge", "chroma.adapter", "chroma.connect", "files.parquet", "faiss.native"):
-        import_module(f"vecpress.adapters.{name}")
-    # Chroma and Arrow import these on first use.
-    for name in ("chromadb.api.rust", "chromadb.telemetry.product.posthog", "pandas"):
+    # Chroma and Arrow import some of these on first use.
+    libraries = "chromadb.api.rust chromadb.telemetry.product.posthog qdrant_client qdrant_edge psycopg faiss pandas"
+    for name in (*libraries.split(), "pyarrow.parquet"):
         import_module(name)
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder) / "v.npy", unit_vectors(300))
         vecpress.migrate(Path(folder) / "v.npy", f"faiss:{folder}/store", "int8")
 
 
-def migrate(pipe, source, target, codec, file_size_limit=None):
+def migrate(pipe, source, target, codec, file_size_limit=None, sync=False):
     """Sends None as it starts, and then the report's problems or the error."""
     if file_size_limit:
         import resource
@@ -38,9 +37,13 @@ def migrate(pipe, source, target, codec, file_size_limit=None):
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
     pipe.send(None)
     try:
-        pipe.send(vecpress.migrate(source, target, codec).problems)
+        pipe.send(vecpress.migrate(source, target, codec, sync=sync).problems)
     except VecpressError as error:
         pipe.send(error)
+
+
+def verify(pipe, source, target):
+    pipe.send(vecpress.verify(source, target).problems)
 
 
 def read_if_finished(pipe, target):

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 import vecpress
+from integration.migration.applications import KINDS, application
 from tests.migration.samples import make_rows, unit_vectors, write_jsonl
 from vecpress.errors import StorageError
 from vecpress.migration import scan
@@ -93,6 +94,30 @@ def test_after_any_kill_the_same_command_ends_with_the_same_store(source, tmp_pa
             assert finished_records(target) in (None, expected)
         assert migrate(source, target, codec)[0] == []
         assert finished_records(target) == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_under_a_steady_writer_and_kills_the_last_pass_leaves_no_difference(request, tmp_path, kind):
+    """The application runs in this process, and each migration in another."""
+    url = request.getfixturevalue(kind.replace(" ", "_")) if "server" in kind else None
+    vectors, chance = unit_vectors(ROWS), random.Random(0)
+    with application(kind, tmp_path, 16, url) as app:
+        app.load(vectors, [f"text {row}" for row in range(ROWS)])
+        with app.writing(vectors, pause=0.05) as rounds:
+            problems, seconds = migrate(app.source, f"faiss:{tmp_path}/local", "int8")
+            assert problems == []
+            for sync in (False, True):
+                for _ in range(KILLS):
+                    with child("migrate", app.source, app.target, "int8", None, True) as pipe:
+                        pipe.recv()
+                        if pipe.poll(chance.uniform(0, seconds / (1 + sync))):
+                            assert pipe.recv() == []
+                assert migrate(app.source, app.target, "int8", None, True)[0] == []
+        assert rounds
+        for target in (app.target, f"faiss:{tmp_path}/local"):
+            assert migrate(app.source, target, None, None, True)[0] == []
+            with child("verify", app.source, target) as pipe:
+                assert pipe.recv() == []
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on the size of a process's files")
