@@ -29,6 +29,7 @@ class Codebook:
         self._adapter, self.manifest = adapter, manifest
         self._coders: dict[bytes, Coder] = {}
         self._route: tuple[RouteSpec, Route] | None = None
+        self._errors: dict[str, Floats] = {}  # by codec: those of the last rows that it was tried on, the latest first
         self.damaged: dict[Id, None] = {}  # the records whose codes were found unreadable
 
     def reload(self) -> Manifest:
@@ -144,7 +145,10 @@ class Codebook:
                 continue
             rows = vectors if len(left) == len(vectors) else vectors[left]
             encoded = suiting.encode(rows)
-            suits = fitting.suited(suiting.errors(rows, encoded), spec.usual_error)
+            errors = suiting.errors(rows, encoded)
+            earlier = self._errors.get(name, errors[:0])
+            suits = fitting.suited(errors, spec.usual_error, earlier)
+            self._errors[name] = np.append(errors[: -fitting.CONTEXT_ROWS - 1 : -1], earlier)[: fitting.CONTEXT_ROWS]
             if len(left) == len(vectors) and suits.all():
                 return list(tagged(suiting.tag, encoded))
             for position, code in zip(left[suits].tolist(), tagged(suiting.tag, encoded[suits]), strict=True):

@@ -11,8 +11,10 @@ import xxhash
 from vecpress import blobs, codecs
 from vecpress.adapters.manifest import CodecSpec
 from vecpress.adapters.rows import FLOAT_TAG, TAG_BYTES
-from vecpress.arrays import Bytes, Floats, Metric, unit_rows
+from vecpress.arrays import Bytes, Floats, Metric
 from vecpress.codecs import Codec
+from vecpress.codecs.base import chunk_rows
+from vecpress.threads import run_split
 
 _in_memory: WeakValueDictionary[str, Codec] = WeakValueDictionary()  # by fingerprint, so that stores share equal ones
 
@@ -74,15 +76,20 @@ class Coder:
 
     def errors(self, vectors: Floats, codes: Bytes) -> Floats:
         """The squared errors [n] of the codec that depends on its fit, as far as the metric feels them."""
-        if self.codec.learns:
-            decoded = self.codec.decode(codes[:, : self.codec.code_size])
-        else:
-            decoded = self.finest.decode(self.finest_part(codes))
-        if self.codec.metric == "cosine":
-            decoded, vectors = unit_rows(decoded), unit_rows(vectors)
-        decoded -= vectors
-        errors: Floats = np.vecdot(decoded, decoded)
-        return errors / np.maximum(np.vecdot(vectors, vectors), 1e-30) if self.codec.metric == "dot" else errors
+        codec, metric = self.codec if self.codec.learns else self.finest, self.codec.metric
+        own = codes[:, : codec.code_size] if codec is self.codec else self.finest_part(codes)
+        errors = np.empty(len(vectors), np.float32)
+
+        def measure(start: int, stop: int) -> None:
+            decoded, true = codec.decode(own[start:stop]), vectors[start:stop]
+            energies = np.maximum(np.vecdot(true, true), 1e-30)
+            if metric == "cosine":
+                decoded *= np.sqrt(energies / np.maximum(np.vecdot(decoded, decoded), 1e-30))[:, None]
+            decoded -= true
+            errors[start:stop] = np.vecdot(decoded, decoded) / (1 if metric == "l2" else energies)
+
+        run_split(measure, len(vectors), chunk_rows(codec.dim))
+        return errors
 
 
 def _shared(codec: Codec) -> Codec:

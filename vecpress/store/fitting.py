@@ -34,7 +34,8 @@ REFIT_BYTES = 8 * 2**20  # a codec with more state is slow to fit, and keeps the
 # Errors are judged against a codec's usual one. Among rows of the kind that it has seen, four in five stay under 2.3
 # times that and one in a thousand passes 12, while single rows of other kinds begin at 2.
 ALIKE_SHARE, ALIKE_ERROR, OUTLIER_ERROR, LONE_ERROR, STRANGER_ERROR = 0.8, 2.3, 12, 4, 1.75
-MIN_GROUP = 8
+RARE_SHARE, RARE_ERROR = 0.02, 32
+MIN_CONTEXT, CONTEXT_ROWS = 8, 100
 
 
 class Fit(NamedTuple):
@@ -209,12 +210,16 @@ def fit(
     return found.coder if found else Coder.for_floats(sample.shape[1], metric)
 
 
-def suited(errors: Floats, usual_error: float) -> Mask:
-    """Which of the rows that arrive together, with these squared `errors` [n], a codec may keep."""
-    if len(errors) < MIN_GROUP:
-        return errors <= LONE_ERROR * usual_error
-    are_alike = np.count_nonzero(errors <= ALIKE_ERROR * usual_error) >= ALIKE_SHARE * len(errors)
-    return errors <= (OUTLIER_ERROR if are_alike else STRANGER_ERROR) * usual_error
+def suited(errors: Floats, usual_error: float, earlier: Floats) -> Mask:
+    """Which rows, with these squared `errors` [n], a codec may keep. The `earlier` ones [m] show what is arriving."""
+    ratios = np.append(earlier[: max(CONTEXT_ROWS - len(errors), 0)], errors) / max(usual_error, 1e-30)
+    if len(ratios) < MIN_CONTEXT:
+        limit: float = LONE_ERROR
+    elif np.count_nonzero(ratios <= ALIKE_ERROR) < ALIKE_SHARE * len(ratios):
+        limit = STRANGER_ERROR
+    else:  # a few waiting rows would cost each search more than their errors cost recall
+        limit = RARE_ERROR if np.count_nonzero(ratios > OUTLIER_ERROR) <= RARE_SHARE * len(ratios) else OUTLIER_ERROR
+    return ratios[len(ratios) - len(errors) :] <= limit
 
 
 def index_recall(recall: float | None) -> float:

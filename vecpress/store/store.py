@@ -307,7 +307,7 @@ class Store:
         )
         request = Request(checked_k(k), None if where is None else parse_filter(where), exact, candidates)
         given = packed_floats(queries)
-        results = self._retried(self._search, given, request, vectors)
+        results = self._retried(self._search, given, request, vectors, repeats=True)
         return results[0] if len(results) == 1 and np.ndim(given) == 1 else results
 
     def get(self, ids: Ids, *, vectors: bool = True) -> list[Record]:
@@ -432,7 +432,7 @@ class Store:
         It is for a client that writes rows through the database itself. A fit that these rows make due is done first.
         """
         present = as_vectors(packed_floats(vectors), self.dim, self.metric)
-        codes, routes = self._encode(present, np.ones(len(present), bool))
+        codes, routes = self._retried(self._encode, present, np.ones(len(present), bool), repeats=True)
         return [code or b"" for code in codes], routes
 
     def save(self, location: str, *, replace: bool = False) -> None:
@@ -699,7 +699,7 @@ class Store:
             self._writable().finder.write(rows)
 
         if listed:
-            self._retried(write)
+            self._retried(write, repeats=True)
         return 0 if present is None else len(present)
 
     def _encode(
@@ -752,13 +752,19 @@ class Store:
         decoded[unread] = 0
         return Batch(ids, decoded, documents, metadata, ~unread)
 
-    def _retried(self, call: Callable[..., T], *arguments: Any) -> T:
-        """Another client may have changed the route, or a rollback have undone what this one saved."""
+    def _retried(self, call: Callable[..., T], *arguments: Any, repeats: bool = False) -> T:
+        """Another client may have changed the route, or a rollback have undone what this one saved.
+
+        A call that `repeats` safely is also made again if another thread has taken up a new route in its course.
+        """
+        route = self._parts.codebook.manifest.route if self._parts else None
         try:
-            return call(*arguments)
+            result = call(*arguments)
+            if route is None or self._parts is None or self._parts.codebook.manifest.route == route or not repeats:
+                return result
         except StaleManifestError:
             self._start_over()
-            return call(*arguments)
+        return call(*arguments)
 
     def _start_over(self) -> None:
         try:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
 import orjson
+from cachetools import FIFOCache
 
 from vecpress import blobs
 from vecpress.adapters.backend import IN_MEMORY
@@ -22,6 +24,7 @@ from vecpress.records import Content, Filter, Id
 from vecpress.records.filters import DOCUMENT, Comparison
 
 KEPT_ENTRIES = 4  # of changes, by a store in memory, which no other handle follows
+RECENT_BYTES, RECORD_OVERHEAD = 16 * 2**20, 300
 NO_STORE = Head(0, 0, 0, 0)
 
 
@@ -37,6 +40,8 @@ class LocalAdapter(Adapter, NumberedFeed):
         self._old: OldStore | None = None
         self._manifest: tuple[bytes, Manifest] | None = None
         self._written: tuple[Cursor, Changes] | None = None  # this handle's last write, after that cursor
+        self._recent: FIFOCache[int, table.Texts] = FIFOCache(RECENT_BYTES, _size)  # the records of recent hits
+        self._recent_at: Cursor = None
         self._has_floats_cached = False
 
     def load(self) -> Manifest | None:
@@ -169,26 +174,27 @@ class LocalAdapter(Adapter, NumberedFeed):
 
     def since(self, cursor: Cursor) -> Changes | None:
         with self.transaction(write=False) as connection:
-            now, written, self._written = self._now(connection).cursor, self._written, None
-            if cursor == now:
-                return Changes(now, Rows([], []), ())
-            if written and (written[0], written[1].cursor) == (cursor, now):
-                return written[1]
-            if self._old or (found := changes.since(connection, cursor)) is None:
-                return None
-            rows = self.read_numbers(found[0])
-            if len(rows) != len(found[0]):
-                raise self._disagreement()
-            return Changes(now, rows, found[1])
+            found = self._since(connection, cursor)
+            if found and cursor == self._recent_at:
+                for row in chain(found.written.numbers or (), found.deleted) if self._recent else ():
+                    self._recent.pop(row, None)
+                self._recent_at = found.cursor
+            return found
 
     def fetch(self, adapter: Adapter, ids: list[Any], cursor: Cursor) -> Sequence[Content | None] | None:
         with self._database as connection:
-            found = table.by_row(connection, ids)
+            if cursor != self._recent_at:
+                self._recent, self._recent_at = FIFOCache(RECENT_BYTES, _size), cursor
+            recent = self._recent
+            found = {row: recent[row] for row in ids if row in recent}
+            read = table.texts(connection, [row for row in ids if row not in found]) if len(found) < len(ids) else {}
             if self._now(connection).cursor != cursor:
                 return None
+            for row, texts in read.items():
+                found[row] = recent[row] = texts
         if len(found) < len(ids):
             raise self._disagreement()
-        return list(map(found.get, ids))
+        return [(id, text, orjson.loads(json) if json else {}) for id, text, json in map(found.__getitem__, ids)]
 
     def saved(self, cursor: Cursor) -> None:
         with self.transaction(write=True) as connection:
@@ -228,6 +234,19 @@ class LocalAdapter(Adapter, NumberedFeed):
                     self._old, self._head = None, NO_STORE if is_new else changes.head(connection)
                     self.cache = self._folder and self._folder / folders.INDEX_NAME
         return self._head
+
+    def _since(self, connection: Connection, cursor: Cursor) -> Changes | None:
+        now, written, self._written = self._now(connection).cursor, self._written, None
+        if cursor == now:
+            return Changes(now, Rows([], []), ())
+        if written and (written[0], written[1].cursor) == (cursor, now):
+            return written[1]
+        if self._old or (found := changes.since(connection, cursor)) is None:
+            return None
+        rows = self.read_numbers(found[0])
+        if len(rows) != len(found[0]):
+            raise self._disagreement()
+        return Changes(now, rows, found[1])
 
     def _upgrade(self, connection: Connection, old: OldStore) -> bool:
         for statement in NEW_TABLES:
@@ -273,6 +292,10 @@ class LocalAdapter(Adapter, NumberedFeed):
 
     def _disagreement(self) -> FormatError:
         return FormatError(f"{self.location} is damaged: its log of changes and its records disagree")
+
+
+def _size(texts: table.Texts) -> int:
+    return min(RECORD_OVERHEAD + len(texts[1] or "") + len(texts[2] or ""), RECENT_BYTES)
 
 
 def _is_same(old: Content | None, new: Content) -> bool:

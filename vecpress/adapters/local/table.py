@@ -16,6 +16,7 @@ _RECORDS = "SELECT row, id, document, metadata, checksum FROM records"
 _SIGNED_LIMIT = 2**63
 _CRC_OF_SEALED = 0x2144DF1C  # the CRC-32 of any bytes that end in their own
 
+Texts = tuple[Id, str | None, str | None]
 Found = dict[int, Content]  # by row
 
 
@@ -44,6 +45,11 @@ def delete(connection: Connection, rows: list[int]) -> None:
 def by_row(connection: Connection, rows: list[int]) -> Found:
     """Those of `rows` that exist."""
     return _checked(select_in(connection, f"{_RECORDS} WHERE row IN", rows))
+
+
+def texts(connection: Connection, rows: list[int]) -> dict[int, Texts]:
+    """The same, with their metadata still as JSON."""
+    return _checked_texts(select_in(connection, f"{_RECORDS} WHERE row IN", rows))
 
 
 def by_id(connection: Connection, ids: list[Id]) -> Found:
@@ -124,11 +130,15 @@ def _checksum(row: int, key: Any, document: Any, text: Any) -> int:
 
 
 def _checked(found: Iterable[Any]) -> Found:
-    records: Found = {}
+    return {row: (id, text, loads(json) if json else {}) for row, (id, text, json) in _checked_texts(found).items()}
+
+
+def _checked_texts(found: Iterable[Any]) -> dict[int, Texts]:
+    records: dict[int, Texts] = {}
     for row, key, document, text, checksum in found:
         if _checksum(row, key, document, text) != checksum:
             raise _damaged(row)
-        records[row] = int.from_bytes(key) if type(key) is bytes else key, document, loads(text) if text else {}
+        records[row] = int.from_bytes(key) if type(key) is bytes else key, document, text
     return records
 
 
