@@ -62,6 +62,13 @@ class Codebook:
         self.update(lambda manifest: replace(manifest, codecs=manifest.codecs | {name: spec}), states)
         self.keep(coder)
 
+    def adopt(self, source: "Codebook", codes: Sequence[Code]) -> None:
+        """Save those codecs of another store that its `codes` need."""
+        for coder, _, _ in source.by_coder(codes):
+            if coder.tag != FLOAT_TAG and coder.tag.hex() not in self.manifest.codecs:
+                spec = source.manifest.codecs.get(coder.tag.hex())
+                self.add(coder, spec.usual_error if spec else None)
+
     def keep(self, coder: Coder) -> None:
         """Spare a coder that has just been saved its loading."""
         self._coders.setdefault(coder.tag, coder)

@@ -419,10 +419,7 @@ class Store:
             codebook = self._writable().codebook
             if (codebook.dim, self.metric) != (source.dim, source.metric):
                 raise MismatchError(f"{source.location} has another dimension or metric than {self.location}")
-            for coder, _, _ in source.codebook.by_coder(rows.codes):
-                if coder.tag != FLOAT_TAG and coder.tag.hex() not in codebook.manifest.codecs:
-                    spec = source.codebook.manifest.codecs.get(coder.tag.hex())
-                    codebook.add(coder, spec.usual_error if spec else None)
+            codebook.adopt(source.codebook, rows.codes)
         codebook, finder, _ = self._writable()
         self._retried(lambda: finder.write(Rows(rows.contents, rows.codes, codebook.routes_of(rows.codes))))
 

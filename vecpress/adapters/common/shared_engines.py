@@ -57,6 +57,11 @@ class SharedEngine(Generic[Engine]):
         return cast(Engine, self._running.engine)
 
 
+def is_running(held: Path) -> bool:
+    """Whether this process has a share in the engine that keeps that file open."""
+    return held.resolve() in _running
+
+
 def _release(held: Path, running: _Running) -> None:
     if running.process != os.getpid():
         return

@@ -1,30 +1,88 @@
-"""Qdrant: on a server through qdrant-client, or in a folder on the engine in qdrant-edge-py.
+"""Qdrant: on a server or in its own folder through qdrant-client, or in a folder on the engine in qdrant-edge-py.
 
-Importing this package, or its `sizes`, imports neither library.
+Importing this package imports neither library.
 """
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from vecpress.adapters.common.adapter import DatabaseAdapter
-from vecpress.adapters.common.plain import DatabaseSource
-from vecpress.adapters.locations import Location
-from vecpress.adapters.qdrant.connect import connect, through_client
-from vecpress.adapters.qdrant.options import Options
+from vecpress.adapters.backend import Backend, Extras, Footprint, Location, OwnOption
+from vecpress.adapters.qdrant.folders import is_client_folder, shard_names
+from vecpress.errors import InputError
 
-
-def open_adapter(location: Location, *, prefer_grpc: bool = False, **options: Any) -> DatabaseAdapter:
+if TYPE_CHECKING:
+    from vecpress.adapters.manifest import Manifest
     from vecpress.adapters.qdrant.adapter import QdrantAdapter
+    from vecpress.arrays import Floats, Metric
+    from vecpress.records import Content
+    from vecpress.sources.base import Picks, Source
 
-    checked = Options.of(**options)
-    return QdrantAdapter(connect(location, prefer_grpc), checked)
-
-
-def client_adapter(client: Any, name: str, **options: Any) -> DatabaseAdapter:
-    from vecpress.adapters.qdrant.adapter import QdrantAdapter
-
-    return QdrantAdapter(through_client(client, name), Options.of(**options))
+CARRIED_KEY = "qdrant"
+_CONNECTING = ("prefer_grpc", "timeout", "client_folder")
 
 
-def open_source(location: Location, vector: str | None = None) -> DatabaseSource:
-    """A plain collection's records, with its dense vector of that name."""
-    return DatabaseSource(open_adapter(location, plain=True, vector=vector))
+class QdrantBackend(Backend):
+    carried_key = CARRIED_KEY
+    process_bytes = 25_000_000
+    trial_options = {  # noqa: RUF012
+        "optimizers_config": {"indexing_threshold": 10},
+        "hnsw_config": {"full_scan_threshold": 10},
+    }
+    usage = "from vecpress.clients.qdrant import QdrantClient  # or: store = vecpress.open({location})"
+
+    def connect(self, location: Location, *, read_only: bool = False, **options: Any) -> "QdrantAdapter":
+        from vecpress.adapters.qdrant.adapter import QdrantAdapter
+        from vecpress.adapters.qdrant.connect import connect
+        from vecpress.adapters.qdrant.options import Options
+
+        connecting = {name: options.pop(name) for name in _CONNECTING if name in options}
+        checked = Options.of(read_only, options)
+        return QdrantAdapter(connect(location, read_only, **connecting), checked)
+
+    def holds(self, folder: Path) -> bool:
+        return is_client_folder(folder) or bool(shard_names(folder))
+
+    def collections(self, location: Location) -> list[str]:
+        from vecpress.adapters.qdrant.catalog import STATES_SUFFIX
+        from vecpress.adapters.qdrant.connect import client_listing, connect
+
+        if (folder := location.path) is None:
+            with closing(connect(replace(location, name="any"))) as transport, transport.failures.during("list"):
+                return transport.names()  # type: ignore[attr-defined, no-any-return]
+        if not folder.is_dir():
+            raise InputError(f"there is no folder at {location}")
+        names = {*shard_names(folder), *client_listing(folder)["collections"]}
+        return sorted(name for name in names if not name.endswith(STATES_SUFFIX))
+
+    def drop(self, location: Location) -> None:
+        from vecpress.adapters.qdrant.catalog import read_again
+        from vecpress.adapters.qdrant.connect import connect
+
+        with closing(connect(location)) as transport, transport.failures.during("drop"):
+            header = read_again(transport).header
+            transport.drop(header.states_at if header else None)
+
+    def open_source(self, location: Location, picks: "Picks") -> "Source":
+        from vecpress.adapters.qdrant.source import QdrantSource
+
+        return QdrantSource(location, picks)
+
+    def carry_extras(self, source: "Source", names: Sequence[str], plain: bool) -> Extras | None:
+        from vecpress.adapters.qdrant.other_vectors import OtherVectors
+
+        return OtherVectors.of(source, names)
+
+    def footprint(self, manifest: "Manifest", rows: int, contents: "Sequence[Content]", plain: bool) -> Footprint:
+        from vecpress.adapters.qdrant.sizes import footprint
+
+        return footprint(manifest, rows, contents, plain)
+
+    def own_options(
+        self, location: Location, documents: "Floats", queries: "Floats", metric: "Metric", k: int
+    ) -> Iterator[OwnOption]:
+        from vecpress.adapters.qdrant.quantizers import own_options
+
+        return iter(own_options(documents, queries, metric, k))

@@ -3,6 +3,8 @@
 import json
 import secrets
 import shutil
+import threading
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,216 +12,339 @@ from typing import Any
 import numpy as np
 
 from vecpress import blobs
-from vecpress.adapters.common.dialect import Native
+from vecpress.adapters.common.batches import by_count
 from vecpress.adapters.common.failures import Failures
+from vecpress.adapters.common.filter_translation import Clause
 from vecpress.adapters.common.folders import allocated_bytes, check_room
-from vecpress.adapters.common.leases import Lease
-from vecpress.adapters.common.note import Note
+from vecpress.adapters.common.format_1_note import NOTE_KEY
+from vecpress.adapters.common.shared_engines import SharedEngine
+from vecpress.adapters.manifest import States
+from vecpress.adapters.qdrant.feed import Writers
+from vecpress.adapters.qdrant.folders import SHARD_FILE
+from vecpress.adapters.qdrant.shard_files import SEAL_FILE, checked_seal, write_seal
 from vecpress.adapters.qdrant.transport import (
     ACORN,
-    Collection,
+    POINTS_PER_REQUEST,
+    Json,
     NewPoint,
     Point,
+    PointEdit,
     PointId,
-    Settings,
+    Schema,
+    Search,
+    Selection,
     Transport,
-    VectorSpec,
 )
-from vecpress.errors import InputError, StorageError, UnsupportedError
+from vecpress.errors import FormatError, InputError, StorageError, UnsupportedError
 from vecpress.extras import requires_extra
 
 with requires_extra("qdrant"):
     import qdrant_edge as edge
 
-CONFIG_FILE, NOTE_FILE, STATE_FILE = "edge_config.json", "vecpress.note", "vecpress.state"
 LOG_FOLDER = "wal"
+NOTE_FILE, FORMAT_1_STATE_FILE = "vecpress.note", "vecpress.state"
+SETTINGS = ("hnsw_config", "optimizers_config", "on_disk_payload")  # those that a single shard has
 DEFAULT_GRAPH = {"m": 16, "ef_construct": 100, "full_scan_threshold": 10_000}
+GRAPH_KEYS = (*DEFAULT_GRAPH, "max_indexing_threads", "on_disk", "payload_m", "inline_storage")
+OPTIMIZER_KEYS = (
+    "deleted_threshold",
+    "vacuum_min_vector_number",
+    "default_segment_number",
+    "max_segment_size",
+    "indexing_threshold",
+    "prevent_unoptimized",
+)
 MAX_UNINDEXED = 200_000  # writes build the graph once this many points, and half of all, are outside it
+_PLACEHOLDER = "vecpress-placeholder"  # the engine creates no shard without a vector, but then lets the last one go
+_locks: "weakref.WeakValueDictionary[Path, Any]" = weakref.WeakValueDictionary()
+
+
+class _Engine:
+    """A loaded shard, with what all of its handles share."""
+
+    def __init__(self, folder: Path, location: str) -> None:
+        self._folder, config = folder, folder / SHARD_FILE
+        seal, before = checked_seal(folder), config.read_bytes()
+        try:
+            self.shard: Any = edge.EdgeShard.load(str(folder))
+        except Exception as error:
+            if "WouldBlock" not in str(error):
+                raise
+            raise StorageError(
+                f"{location} is open elsewhere, and an embedded collection serves one process at a time. Close it "
+                "there, or use a Qdrant server"
+            ) from None
+        if not (folder / NOTE_FILE).exists() and config.read_bytes() != before:
+            config.write_bytes(before)  # loading spells the defaults out, and another's collection must not change
+        self.writers = Writers(seal.cursor if seal and seal.versions == self.versions() else None)
+        self.is_written = self.is_dropped = False
+        self._inode = (folder / LOG_FOLDER).stat().st_ino
+        self.unindexed = 0  # vectors written since the graph was built
+
+    def versions(self) -> dict[str, int]:
+        return {name: segment["segment_version"] for name, segment in self.shard.snapshot_manifest().items()}
+
+    def unseal(self) -> None:
+        if not self.is_written:
+            (self._folder / SEAL_FILE).unlink(missing_ok=True)
+            self.is_written = True
+
+    def close(self) -> None:
+        log = self._folder / LOG_FOLDER
+        is_there = log.exists() and log.stat().st_ino == self._inode  # and not another collection by now
+        versions = self.versions() if is_there and (self.is_written or self.writers.index_saved) else None
+        self.shard.close()
+        if versions is not None:
+            write_seal(self._folder, self.writers.cursor, versions)
 
 
 class EdgeTransport(Transport):
-    """The note and the codec's state are files in the shard's folder."""
+    """The engine keeps no collection metadata, so those and the states are files in the shard's folder."""
 
-    embedded = True
+    folder: Path
 
     def __init__(self, folder: Path, location: str) -> None:
-        self._folder = folder.absolute()
+        self.folder, self.name = folder.absolute(), folder.name
         self.failures = Failures(location)
-        self._lease: Lease[Any] | None = None
-        self._written, self._unindexed = False, 0
+        self.lock = _locks.setdefault(self.folder.resolve(), threading.RLock())
+        self._share: SharedEngine[_Engine] | None = None
+        self._has_written = False
 
     @property
-    def _shard(self) -> Any:
-        self._lease = self._lease or Lease(self._folder / LOG_FOLDER, self._load)
-        return self._lease.engine
+    def _engine(self) -> _Engine:
+        if self._share is None:
+            folder, location = self.folder, self.failures.location
+            self._share = SharedEngine(folder / LOG_FOLDER, lambda: _Engine(folder, location))
+        if (engine := self._share.engine).is_dropped:
+            raise StorageError(f"{self.failures.location} has been dropped")
+        return engine
 
-    def describe(self) -> Collection | None:
-        if not (self._folder / CONFIG_FILE).exists():
+    def describe(self) -> Schema | None:
+        if not (self.folder / SHARD_FILE).exists():
+            if (self.folder / NOTE_FILE).exists():
+                raise FormatError(f"{self.failures.location} is damaged: {self.folder / SHARD_FILE} is missing")
             return None
-        indexes = {
-            key: str(index.data_type).rpartition(".")[2].lower()
-            for key, index in self._shard.info().payload_schema.items()
-        }
-        config = json.loads((self._folder / CONFIG_FILE).read_bytes())
-        vectors = {
-            name: VectorSpec(
-                spec["size"], spec["distance"], spec.get("datatype", "float32"), True, "multivector_config" in spec
-            )
-            for name, spec in config["vectors"].items()
-        }
-        note, state = None, b""
-        if (self._folder / NOTE_FILE).exists():
-            note = Note.from_text(blobs.read(self._folder / NOTE_FILE, "note")[0]["note"])
-            state = blobs.read(self._folder / STATE_FILE, "state")[1]["state"].tobytes()
-        return Collection(vectors, list(config["sparse_vectors"]), note, state, indexes, {})
+        self.version = json.dumps(self._engine.versions(), sort_keys=True)
+        kinds = {path: str(index.data_type) for path, index in self._engine.shard.info().payload_schema.items()}
+        indexes = {path: {"type": kind.rpartition(".")[2].lower()} for path, kind in kinds.items()}
+        config = json.loads((self.folder / SHARD_FILE).read_bytes())
+        settings = {"hnsw_config": config.get("hnsw_config"), "optimizers_config": config.get("optimizers")}
+        settings = {name: _set(value) for name, value in settings.items() if value}
+        vectors, sparse = (
+            {name: _set(each) for name, each in config[key].items()} for key in ("vectors", "sparse_vectors")
+        )
+        sparse = {name: {"modifier": each["modifier"]} if "modifier" in each else {} for name, each in sparse.items()}
+        return Schema(vectors, sparse, self._metadata(), indexes, settings)
 
-    def create(self, vectors: dict[str, VectorSpec], settings: Settings, note: Note, state: bytes) -> None:
-        config = _config(vectors, settings)
-        if self._folder.exists() and any(self._folder.iterdir()) and not (self._folder / CONFIG_FILE).exists():
-            raise InputError(f"{self._folder} holds other files; choose another name for the collection")
-        draft = self._folder.with_name(f".vecpress-{secrets.token_hex(8)}")
+    def check_settings(self, settings: Json) -> None:
+        for name, value in settings.items():
+            if name not in SETTINGS and value != 1:
+                raise UnsupportedError(f"{name} needs a Qdrant server; a collection in a folder is a single shard")
+        for name, known in ("hnsw_config", GRAPH_KEYS), ("optimizers_config", OPTIMIZER_KEYS):
+            if unknown := settings.get(name, {}).keys() - known:
+                raise InputError(f"in a folder, {name} takes {', '.join(known)}; got {min(unknown)!r}")
+
+    def create(self, schema: Schema, states_at: str, states: States) -> None:
+        folder, config = self.folder, _config(schema)
+        if folder.exists() and any(folder.iterdir()) and not (folder / SHARD_FILE).exists():
+            raise InputError(f"{folder} holds other files; choose another name for the collection")
+        draft = folder.with_name(f".vecpress-{secrets.token_hex(8)}")
         draft.mkdir(parents=True)
         try:
-            check_room(draft, len(state))
-            edge.EdgeShard.create(str(draft), config).close()
-            blobs.write(draft / STATE_FILE, "state", {}, {"state": np.frombuffer(state, np.uint8)})
-            blobs.write(draft / NOTE_FILE, "note", {"note": note.to_text()}, {})
-            if self._folder.exists():
-                self._folder.rmdir()
-            draft.rename(self._folder)
+            check_room(draft, sum(map(len, states.values())))
+            shard = edge.EdgeShard.create(str(draft), config)
+            shard.update(edge.UpdateOperation.delete_vector_name(_PLACEHOLDER))
+            shard.close()
+            _save_states(draft, states)
+            _save_metadata(draft, schema.metadata)
+            if folder.exists():
+                folder.rmdir()
+            draft.rename(folder)
         except OSError:
-            if not (self._folder / CONFIG_FILE).exists():
+            if not (folder / SHARD_FILE).exists():
                 raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
-    def save_note(self, note: Note) -> None:
-        self._shard.flush()
-        blobs.write(self._folder / NOTE_FILE, "note", {"note": note.to_text()}, {})
+    def drop(self, states_at: str | None) -> None:
+        """The folder is renamed first, so that a kill never leaves half a collection."""
+        self._engine.is_dropped, self._has_written = True, False
+        self.close()
+        shutil.rmtree(self.folder.rename(self.folder.with_name(f".vecpress-{secrets.token_hex(8)}")))
 
-    def index_payload(self, key: str, schema: Any) -> None:
-        kind = schema["type"] if isinstance(schema, dict) else schema
-        if key not in self._shard.info().payload_schema:
-            self._update(edge.UpdateOperation.create_field_index(key, getattr(edge.PayloadSchemaType, kind.title())))
+    def set_metadata(self, changes: Json) -> None:
+        self._engine.shard.flush()
+        _save_metadata(
+            self.folder, {key: each for key, each in (self._metadata() | changes).items() if each is not None}
+        )
+        (self.folder / FORMAT_1_STATE_FILE).unlink(missing_ok=True)
 
-    def upsert(self, points: list[NewPoint]) -> None:
-        self._update(edge.UpdateOperation.upsert_points([edge.Point(*point) for point in points]))  # type: ignore[arg-type]
+    def save_states(self, states_at: str, states: States) -> None:
+        _save_states(self.folder, states)
 
-    def write(self, points: list[NewPoint], numbers: int) -> None:
-        super().write(points, numbers)
-        self._unindexed += len(points)
-        if self._unindexed > MAX_UNINDEXED and self._unindexed > self._shard.info().points_count // 2:
+    def read_state(self, states_at: str, name: str) -> bytes | None:
+        path = self.folder / f"vecpress-{name}.state"
+        return blobs.read(path, "state")[1]["state"].tobytes() if path.exists() else None
+
+    def format_1_description(self, metadata: Json, digest: str) -> bytes:
+        return blobs.read(self.folder / FORMAT_1_STATE_FILE, "state")[1]["state"].tobytes()
+
+    def add_vector(self, name: str, params: Json) -> None:
+        shape = _vector_params(params)
+        self._update(edge.UpdateOperation.create_dense_vector(name, shape.size, shape.distance, None, shape.datatype))
+
+    def drop_vector(self, name: str) -> None:
+        self._update(edge.UpdateOperation.delete_vector_name(name))
+
+    def index_payload(self, path: str, schema: Json) -> None:
+        self._update(
+            edge.UpdateOperation.create_field_index(path, getattr(edge.PayloadSchemaType, schema["type"].title()))
+        )
+
+    def upsert(self, points: list[NewPoint], condition: Clause | None = None) -> None:
+        structs = [edge.Point(id, vector and _vectors(vector), payload) for id, vector, payload, _ in points]
+        self._update(edge.UpdateOperation.upsert_points(structs, _filter(condition)))
+
+    def batches(self, points: list[NewPoint]) -> list[slice]:
+        """The engine has no limit on a request's size."""
+        return by_count(len(points), POINTS_PER_REQUEST)
+
+    def write(self, uid: str, edit: PointEdit, condition: Clause | None = None) -> None:
+        super().write(uid, edit, condition)
+        engine = self._engine
+        engine.unindexed += sum(bool(point.vector) for point in edit.written)
+        if engine.unindexed > MAX_UNINDEXED and engine.unindexed > self.rough_count() // 2:
             with self.failures.during("index", " All the records were written."):
                 self.optimize()
 
     def delete(self, ids: list[PointId]) -> None:
         self._update(edge.UpdateOperation.delete_points(list(ids)))
 
-    def retrieve(self, ids: Sequence[PointId], payload: bool, vectors: list[str]) -> list[Point]:
-        return list(self._shard.retrieve(ids, payload, vectors or False))
+    def retrieve(self, ids: Sequence[PointId], payload: Selection, vectors: Selection) -> list[Point]:
+        return self._engine.shard.retrieve(ids, payload, vectors)  # type: ignore[no-any-return]
 
-    def scroll(self, where: Native | None, limit: int, offset: Any, vectors: list[str]) -> tuple[list[Point], Any]:
-        points, offset = self._shard.scroll(edge.ScrollRequest(offset, limit, _filter(where), True, vectors or False))
+    def scroll(
+        self, where: Clause | None, limit: int, offset: Any, payload: Selection, vectors: Selection
+    ) -> tuple[list[Point], Any]:
+        points, offset = self._engine.shard.scroll(edge.ScrollRequest(offset, limit, _filter(where), payload, vectors))
         return points, offset
 
     def rough_count(self) -> int:
-        return int(self._shard.info().points_count)
+        return int(self._engine.shard.info().points_count)
 
-    def count(self, where: Native | None) -> int:
-        return int(self._shard.count(edge.CountRequest(True, _filter(where))))
+    def count(self, where: Clause | None) -> int:
+        return int(self._engine.shard.count(edge.CountRequest(True, _filter(where))))
 
-    def search(
-        self,
-        using: str,
-        queries: list[list[float]],
-        limit: int,
-        where: Native | None,
-        payload: bool | list[str],
-        vectors: list[str],
-        breadth: int | None,
-    ) -> list[list[Point]]:
-        shard, passing = self._shard, _filter(where)
-        params = edge.SearchParams(breadth, acorn=edge.AcornSearchParams(**ACORN) if where else None)
-        return [
-            shard.search(
-                edge.SearchRequest(
-                    edge.Query.Nearest(query, using), limit, 0, passing, params, vectors or False, payload
-                )
-            )
-            for query in queries
-        ]
+    def search(self, search: Search, queries: list[list[float]]) -> list[list[Point]]:
+        shard, passing = self._engine.shard, _filter(search.where)
+        params = edge.SearchParams(search.breadth, acorn=edge.AcornSearchParams(**ACORN) if search.where else None)
+        rest = search.limit, 0, passing, params, search.vectors, search.payload
+        return [shard.search(edge.SearchRequest(edge.Query.Nearest(query, search.using), *rest)) for query in queries]
+
+    def writers(self, uid: str) -> Writers:
+        return self._engine.writers
 
     def optimize(self) -> None:
-        check_room(self._folder, allocated_bytes(self._folder))  # segments are rebuilt beside the old ones
-        self._shard.optimize()
-        self._shard.flush()
-        self._written, self._unindexed = False, 0
+        check_room(self.folder, allocated_bytes(self.folder))  # segments are rebuilt beside the old ones
+        engine = self._engine
+        with self.lock:
+            engine.unseal()
+            engine.shard.optimize()
+            engine.shard.flush()
+            engine.unindexed = 0
 
     def disk_bytes(self) -> int:
-        return allocated_bytes(self._folder) - allocated_bytes(self._folder / LOG_FOLDER)
+        return allocated_bytes(self.folder) - allocated_bytes(self.folder / LOG_FOLDER)
 
     def close(self) -> None:
-        """The engine builds its graph only when told to, so one that was written to does that now."""
-        if self._lease:
+        """The engine builds its graph only when told to, so one that was given vectors does that now."""
+        if self._share and self._share.close.alive:
             try:
-                if self._written and self._folder.exists():
+                if self._has_written and self.folder.exists() and self._share.engine.unindexed:
                     self.optimize()
             finally:
-                self._lease.close()
+                self._share.close()
 
-    def _load(self) -> Any:
-        config = self._folder / CONFIG_FILE
-        before = config.read_bytes()
-        try:
-            shard = edge.EdgeShard.load(str(self._folder))
-        except Exception as error:
-            if "WouldBlock" not in str(error):
-                raise
-            raise StorageError(
-                f"{self.failures.location} is open elsewhere, and an embedded collection serves one process at a "
-                "time. Close it there, or use a Qdrant server"
-            ) from None
-        if not (self._folder / NOTE_FILE).exists() and config.read_bytes() != before:
-            config.write_bytes(before)  # loading spells the defaults out, and another's collection must not change
-        return shard
+    def _metadata(self) -> Json:
+        if not (self.folder / NOTE_FILE).exists():
+            if any(self.folder.glob("vecpress*")):
+                raise FormatError(f"{self.failures.location} is damaged: {self.folder / NOTE_FILE} is missing")
+            return {}
+        header = blobs.read(self.folder / NOTE_FILE, "note")[0]
+        return {NOTE_KEY: header["note"], **header.get("metadata", {})}
 
     def _update(self, operation: Any) -> None:
-        check_room(self._folder)
-        self._shard.update(operation)
-        self._written = True
+        check_room(self.folder)
+        engine, self._has_written = self._engine, True
+        engine.unseal()
+        engine.shard.update(operation)
 
 
-def _config(vectors: dict[str, VectorSpec], settings: Settings) -> edge.EdgeConfig:
-    for name, value in settings.items():
-        if name not in ("hnsw_config", "optimizers_config", "on_disk_payload") and value != 1:
-            raise UnsupportedError(f"{name} needs a Qdrant server; a collection in a folder is a single shard")
-    params = {
-        name: edge.EdgeVectorParams(
-            spec.size,
-            getattr(edge.Distance, spec.distance),
-            on_disk=not spec.searched,
-            datatype=getattr(edge.VectorStorageDatatype, spec.datatype.title()),
-            hnsw_config=None if spec.searched else edge.HnswIndexConfig(**DEFAULT_GRAPH | {"m": 0, "payload_m": 0}),  # type: ignore[arg-type]
-        )
-        for name, spec in vectors.items()
+def _save_metadata(folder: Path, metadata: Json) -> None:
+    """The note is where the first release looks, which then asks to be upgraded."""
+    others = {key: value for key, value in metadata.items() if key != NOTE_KEY}
+    blobs.write(folder / NOTE_FILE, "note", {"note": metadata[NOTE_KEY], "metadata": others}, {})
+
+
+def _save_states(folder: Path, states: States) -> None:
+    for name, state in states.items():
+        blobs.write(folder / f"vecpress-{name}.state", "state", {}, {"state": np.frombuffer(state, np.uint8)})
+
+
+def _set(fields: Json) -> Json:
+    return {
+        key: _set(value) if isinstance(value, dict) else value for key, value in fields.items() if value is not None
     }
+
+
+def _config(schema: Schema) -> edge.EdgeConfig:
+    sparse = {
+        name: edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf if params.get("modifier") == "idf" else None)
+        for name, params in {**schema.sparse_vectors, _PLACEHOLDER: {}}.items()
+    }
+    optimizers = schema.settings.get("optimizers_config", {})
     return edge.EdgeConfig(
-        params,
-        on_disk_payload=settings.get("on_disk_payload", True),
-        hnsw_config=edge.HnswIndexConfig(**DEFAULT_GRAPH | settings.get("hnsw_config", {})),
-        optimizers=edge.EdgeOptimizersConfig(**settings.get("optimizers_config", {})),
+        {name: _vector_params(params) for name, params in schema.vectors.items()},
+        sparse,
+        on_disk_payload=schema.settings.get("on_disk_payload", True),
+        hnsw_config=_graph(schema.settings.get("hnsw_config", {})),
+        optimizers=edge.EdgeOptimizersConfig(**{key: optimizers[key] for key in optimizers.keys() & OPTIMIZER_KEYS}),
         max_search_threads=1,  # handing a search to the pool's threads takes longer than searching a segment
     )
 
 
-def _filter(where: Native | None) -> edge.Filter | None:
+def _graph(config: Json) -> edge.HnswIndexConfig:
+    return edge.HnswIndexConfig(**DEFAULT_GRAPH | {key: config[key] for key in config.keys() & GRAPH_KEYS})
+
+
+def _vector_params(params: Json) -> edge.EdgeVectorParams:
+    several = edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim) if "multivector_config" in params else None
+    return edge.EdgeVectorParams(
+        params["size"],
+        getattr(edge.Distance, params["distance"]),
+        on_disk=params.get("on_disk"),
+        multivector_config=several,
+        datatype=getattr(edge.VectorStorageDatatype, params["datatype"].title()) if "datatype" in params else None,
+        hnsw_config=_graph(params["hnsw_config"]) if "hnsw_config" in params else None,
+    )
+
+
+def _vectors(vectors: dict[str, Any]) -> dict[str, Any]:
+    return {name: edge.SparseVector(**each) if type(each) is dict else each for name, each in vectors.items()}
+
+
+def _filter(where: Clause | None) -> edge.Filter | None:
     return None if where is None else edge.Filter([_condition(where)])
 
 
-def _condition(condition: Native) -> Any:
+def _condition(condition: Clause) -> Any:
     match condition:
         case {"is_empty": {"key": key}}:
             return edge.IsEmptyCondition(key)
+        case {"is_null": {"key": key}}:
+            return edge.IsNullCondition(key)
+        case {"has_id": ids}:
+            return edge.HasIdCondition(set(ids))
         case {"has_vector": name}:
             return edge.HasVectorCondition(name)
         case {"key": key, "match": {"any": values}}:

@@ -1,66 +1,69 @@
 """The keywords that a Qdrant store takes, beside those of every store."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, TypedDict
 
-from vecpress.adapters.qdrant.sizes import BYTES_A_NUMBER, DEFAULT_THRESHOLD_KB
-from vecpress.adapters.qdrant.transport import Settings, VectorSpec, as_data
+from vecpress.adapters.qdrant.catalog import index_schema
+from vecpress.adapters.qdrant.payloads import NAMED_LAYOUTS
+from vecpress.adapters.qdrant.transport import Json, as_data
 from vecpress.errors import InputError
 
-SETTINGS = (  # the arguments of qdrant-client's `create_collection` that are passed through
-    "shard_number",
-    "replication_factor",
-    "write_consistency_factor",
-    "hnsw_config",
-    "optimizers_config",
-    "wal_config",
-    "on_disk_payload",
-    "strict_mode_config",
-)
-SCHEMAS = ("keyword", "integer", "float", "bool", "datetime", "uuid", "text", "geo")
-MIN_THRESHOLD_KB = 10
+INDEX_KINDS = ("keyword", "integer", "float", "bool", "datetime", "uuid", "text", "geo")
+
+
+class Settings(TypedDict, total=False):
+    """The arguments of qdrant-client's `create_collection` that are passed through. Each may be a model or a dict."""
+
+    shard_number: int
+    replication_factor: int
+    write_consistency_factor: int
+    hnsw_config: object
+    optimizers_config: object
+    wal_config: object
+    on_disk_payload: bool
+    strict_mode_config: object
+
+
+class Keywords(Settings, total=False):
+    """All of them; see docs/qdrant.md."""
+
+    codes: Literal["payload", "vector"]
+    vector: str
+    layout: Literal["langchain", "haystack"]
+    payload_indexes: Mapping[str, object]
+    plain: bool
 
 
 @dataclass(frozen=True)
 class Options:
-    codes: str | None  # where a new collection keeps them
-    plain: bool  # an ordinary collection of floats, in place of a store
-    vector: str | None  # which of a plain collection's vectors
-    payload_indexes: dict[str, Any]  # by field; an existing store gets them too
-    settings: Settings
+    codes: str | None = None  # where a new store keeps them
+    plain: bool = False  # an ordinary collection of floats, in place of a store
+    vector: str | None = None  # which of the collection's dense vectors
+    layout: str | None = None  # of a new collection's payloads
+    text_key: str | None = None  # of another program's payloads, if the user names it
+    read_only: bool = False
+    payload_indexes: dict[str, Json] = field(default_factory=dict)  # by field; an existing store gets them too
+    settings: Json = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls,
-        *,
-        codes: str | None = None,
-        plain: bool = False,
-        vector: str | None = None,
-        payload_indexes: Mapping[str, Any] | None = None,
-        **settings: Any,
-    ) -> Self:
+    def of(cls, read_only: bool, keywords: Mapping[str, Any]) -> Self:
         """Checked, and with qdrant-client's models turned into plain data."""
-        if codes not in (None, "payload", "vector"):
-            raise InputError(f'codes must be "payload" or "vector"; got {codes!r}')
-        if unknown := settings.keys() - SETTINGS:
-            raise InputError(
-                f"unknown option {min(unknown)!r}; Qdrant takes codes, payload_indexes, {', '.join(SETTINGS)}"
-            )
-        if not isinstance(payload_indexes, Mapping | None):
+        if unknown := keywords.keys() - Keywords.__annotations__.keys():
+            raise InputError(f"unknown option {min(unknown)!r}; Qdrant takes {', '.join(Keywords.__annotations__)}")
+        given = {name: as_data(value) for name, value in keywords.items() if value is not None}
+        if given.get("codes", "payload") not in ("payload", "vector"):
+            raise InputError(f'codes must be "payload" or "vector"; got {given["codes"]!r}')
+        if given.get("layout", "langchain") not in tuple(NAMED_LAYOUTS):
+            raise InputError(f'in Qdrant, layout must be "langchain" or "haystack"; got {given["layout"]!r}')
+        if not isinstance(given.get("vector", ""), str):
+            raise InputError(f"vector must be the name of a dense vector; got {given['vector']!r}")
+        if not isinstance(schemas := given.pop("payload_indexes", {}), Mapping):
             raise InputError('payload_indexes maps fields to their kinds, as in {"year": "integer"}')
-        indexes = {field: as_data(schema) for field, schema in (payload_indexes or {}).items()}
-        for field, schema in indexes.items():
-            if (schema.get("type") if isinstance(schema, dict) else schema) not in SCHEMAS:
-                raise InputError(f"the payload index of {field!r} must be one of {', '.join(SCHEMAS)}; got {schema!r}")
-        given = {name: as_data(value) for name, value in settings.items() if value is not None}
-        return cls(codes, plain, vector, indexes, given)
-
-    def settings_for(self, vectors: dict[str, VectorSpec], dim: int) -> Settings:
-        """The settings, with Qdrant's thresholds scaled to as many points as they mean for float vectors."""
-        route = next(spec for spec in vectors.values() if spec.searched)
-        size = max(
-            int(DEFAULT_THRESHOLD_KB * route.size * BYTES_A_NUMBER[route.datatype] / (4 * dim)), MIN_THRESHOLD_KB
-        )
-        keys = {"hnsw_config": "full_scan_threshold", "optimizers_config": "indexing_threshold"}
-        return self.settings | {name: {key: size, **self.settings.get(name, {})} for name, key in keys.items()}
+        indexes = {name: index_schema(as_data(schema)) for name, schema in schemas.items()}
+        for name, index in indexes.items():
+            if index.get("type") not in INDEX_KINDS:
+                kinds = ", ".join(INDEX_KINDS)
+                raise InputError(f"the payload index of {name!r} must be one of {kinds}; got {schemas[name]!r}")
+        settings = {name: given.pop(name) for name in Settings.__annotations__ if name in given}
+        return cls(**given, read_only=read_only, payload_indexes=indexes, settings=settings)

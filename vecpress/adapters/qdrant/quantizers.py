@@ -4,15 +4,16 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from vecpress.adapters.backend import OwnOption
 from vecpress.adapters.common.batches import by_count
 from vecpress.adapters.common.failures import Failures
-from vecpress.adapters.qdrant.plain import DISTANCES
+from vecpress.adapters.qdrant.placement import DISTANCES
 from vecpress.adapters.qdrant.sizes import GRAPH_BYTES, INTEGER_ID_BYTES
-from vecpress.adapters.qdrant.transport import POINTS_A_REQUEST
+from vecpress.adapters.qdrant.transport import POINTS_PER_REQUEST
 from vecpress.arrays import Floats, Ints, Metric
 from vecpress.extras import requires_extra
 
@@ -20,15 +21,6 @@ with requires_extra("qdrant"):
     import qdrant_edge as edge
 
 OVERSAMPLING = 4.0  # for the quantizers that rescore with the original floats
-
-
-class OwnOption(NamedTuple):
-    name: str
-    found: Ints  # [n_queries, k] rows of the documents, best first; -1 pads
-    seconds: float  # a query
-    ram_per_row: float  # with graph and ids, without payloads
-    disk_per_row: float
-    setting: str  # how to switch it on
 
 
 def own_options(documents: Floats, queries: Floats, metric: Metric, k: int) -> list[OwnOption]:
@@ -68,7 +60,7 @@ def _try(
     rescoring = edge.SearchParams(quantization=edge.QuantizationSearchParams(rescore=True, oversampling=OVERSAMPLING))
     found = np.full((len(queries), k), -1, np.int64)
     with tempfile.TemporaryDirectory() as folder, closing(edge.EdgeShard.create(folder, config)) as shard:
-        for batch in by_count(len(documents), POINTS_A_REQUEST):
+        for batch in by_count(len(documents), POINTS_PER_REQUEST):
             points = [edge.Point(row, vector) for row, vector in enumerate(documents[batch].tolist(), batch.start)]
             shard.update(edge.UpdateOperation.upsert_points(points))
         shard.optimize()

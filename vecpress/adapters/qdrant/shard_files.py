@@ -1,0 +1,72 @@
+"""Keeps the engine from loading a damaged shard, as it would take missing files for unfinished work and delete the rest.
+
+A shard that was closed in order gets a seal, which lists its files. The seal also names the state of its points, so
+that a saved index can be told to be up to date.
+"""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from vecpress import blobs
+from vecpress.errors import FormatError, VecpressError
+
+SEAL_FILE, SEGMENTS = "vecpress.seal", "segments"
+SEGMENT_FILE, FINISHED_FILE = "segment.json", "version.info"  # the engine writes the latter last
+
+
+class Seal(NamedTuple):
+    cursor: str
+    versions: dict[str, int]  # the number of each segment's last operation, as the engine tells it
+    files: dict[str, dict[str, int]]  # the sizes of each segment's files
+    saved: dict[str, int | None]  # as each segment's own file tells it
+
+
+def write_seal(folder: Path, cursor: str, versions: dict[str, int]) -> None:
+    """The shard is closed. Without a seal nothing is lost, so this may fail."""
+    with suppress(OSError, VecpressError):
+        segments = _segments(folder)
+        files = {segment.name: _sizes(segment) for segment in segments}
+        seal = Seal(cursor, versions, files, {segment.name: _saved_version(segment) for segment in segments})
+        blobs.write(folder / SEAL_FILE, "seal", seal._asdict(), {})
+
+
+def checked_seal(folder: Path) -> Seal | None:
+    """The shard's seal, if it has one. Raises `FormatError` if files are missing or cut short."""
+    seal, segments = None, _segments(folder)
+    with suppress(VecpressError, TypeError):
+        seal = Seal(**blobs.read(folder / SEAL_FILE, "seal")[0])
+    if not segments or (seal and {segment.name for segment in segments} < seal.files.keys()):
+        raise _damaged(folder, "a segment's folder is missing")
+    for segment in segments:
+        saved = _saved_version(segment)
+        if saved is not None and not (segment / FINISHED_FILE).exists():
+            raise _damaged(folder, f"{segment / FINISHED_FILE} is missing")
+        # Qdrant's own library may have written since, but then the segment has another version.
+        if seal and segment.name in seal.files and saved in (None, seal.saved[segment.name]):
+            sizes = _sizes(segment)
+            for name, size in seal.files[segment.name].items():
+                if sizes.get(name, -1) < size:
+                    raise _damaged(folder, f"{segment / name} is {'cut short' if name in sizes else 'missing'}")
+    return seal
+
+
+def _segments(folder: Path) -> list[Path]:
+    return [path for path in (folder / SEGMENTS).glob("*") if path.is_dir() and "." not in path.name]
+
+
+def _sizes(segment: Path) -> dict[str, int]:
+    """The engine removes its journals whenever it loads a shard."""
+    files = (path for path in segment.rglob("*") if path.is_file() and "journal" not in path.name)
+    return {path.relative_to(segment).as_posix(): path.stat().st_size for path in files}
+
+
+def _saved_version(segment: Path) -> int | None:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return json.loads((segment / SEGMENT_FILE).read_bytes())["version"]  # type: ignore[no-any-return]
+    return None
+
+
+def _damaged(folder: Path, cause: str) -> FormatError:
+    return FormatError(f"the collection in {folder} is damaged: {cause}. Nothing was changed; restore it from a backup")
