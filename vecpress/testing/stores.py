@@ -306,7 +306,7 @@ class StoreSuite(RecordSuite):
             open_store(model="other")
 
     def test_a_handle_reads_the_codec_that_another_has_fitted(self, open_store: Opener) -> None:
-        first, second, vectors = open_store(codec="int8"), open_store(), embeddings(300, DIM)
+        first, second, vectors = open_store(codec="int8", dim=DIM), open_store(), embeddings(300, DIM)
         second.upsert([0], vectors[:1], metadata=[{"n": 0}])
         assert ids_of(second.search(vectors[0], where={"n": 0})) == [0]
         first.load(range(1, 300), vectors[1:], metadata=[{"n": n} for n in range(1, 300)])

@@ -46,7 +46,7 @@ from vecpress.adapters.rows import FLOAT_TAG, Rows
 from vecpress.errors import InputError, MismatchError, StorageError, UnsupportedError
 from vecpress.records import Content, Filter, Id
 from vecpress.records.filters import Native, field_value, leaves, named_ids
-from vecpress.sources.files.table import TEXT_NAMES
+from vecpress.sources.files.columns import TEXT_NAMES
 
 LAYOUT_SAMPLE = 256  # points
 
