@@ -44,6 +44,12 @@ class LocalAdapter(Adapter, NumberedFeed):
         self._recent_at: Cursor = None
         self._has_floats_cached = False
 
+    @property
+    def cache(self) -> Path | None:  # type: ignore[override]
+        """None once the folder has moved, as its place may be another store's."""
+        is_usable = not self._old and self._database.is_in_place()
+        return self._folder / folders.INDEX_NAME if self._folder and is_usable else None
+
     def load(self) -> Manifest | None:
         if self._folder and not self._database.exists():
             folders.check_vacant(self._folder, self.location)
@@ -225,14 +231,13 @@ class LocalAdapter(Adapter, NumberedFeed):
             with self._database.transaction(write=False) as connection:
                 if self._folder and connection.execute("PRAGMA user_version").fetchone() == (1,):
                     self._old = OldStore(connection, self._folder)
-                    self._head, self.cache = self._old.head, None
+                    self._head = self._old.head
                 else:
                     is_new = not any(
                         connection.execute(f"SELECT 1 FROM {name} LIMIT 1").fetchone()
                         for name in ("notes", "changes", "records")
                     )
                     self._old, self._head = None, NO_STORE if is_new else changes.head(connection)
-                    self.cache = self._folder and self._folder / folders.INDEX_NAME
         return self._head
 
     def _since(self, connection: Connection, cursor: Cursor) -> Changes | None:
@@ -254,7 +259,6 @@ class LocalAdapter(Adapter, NumberedFeed):
         old.move_codes(connection)
         connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._old, self._head = None, changes.append(connection, old.head, 0, (), ()) if old.manifest else NO_STORE
-        self.cache = self._folder and self._folder / folders.INDEX_NAME
         if old.manifest:
             self.save(old.manifest, old.states)
         return True

@@ -80,6 +80,14 @@ class Database:
     def exists(self) -> bool:
         return self.path is None or self._connection is not None or os.path.exists(self.path)  # noqa: PTH110
 
+    def is_in_place(self) -> bool:
+        """False once the open file has been moved, deleted or replaced."""
+        try:
+            self._check_in_place()
+        except (OSError, StorageError):
+            return False
+        return True
+
     def create(self) -> None:
         """Make the file unless it exists. It appears whole or not at all."""
         if self.path is None or self.exists():
