@@ -1,0 +1,117 @@
+"""One application's code on Chroma's own client and on the drop-in ones, with real chunks."""
+
+import re
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import chromadb
+import numpy as np
+from chromadb.api import ClientAPI
+
+import vecpress
+from benchmarks import harness, texts
+from vecpress.adapters.common.folders import allocated_bytes
+from vecpress.clients import chroma
+
+CLIENTS: dict[str, Callable[[Path], ClientAPI]] = {
+    "Chroma": chromadb.PersistentClient,
+    "PersistentClient": chroma.PersistentClient,
+    "LocalClient": chroma.LocalClient,
+}
+BATCH, QUERIES, SLOW_QUERIES, ROUNDS = 5000, 200, 5, 3
+PAGE = "chroma-client"
+
+
+def load(client: ClientAPI, vectors: np.ndarray, chunks: list[str]) -> None:
+    docs = client.create_collection("docs", metadata={"hnsw:space": "cosine"}, embedding_function=None)
+    for start in range(0, len(chunks), BATCH):
+        rows = range(start, min(start + BATCH, len(chunks)))
+        metadatas = [{"source": f"file-{row // 20}.pdf", "page": row % 20, "team": row % 10} for row in rows]
+        docs.add([f"chunk-{row}" for row in rows], vectors[rows], metadatas, chunks[start : rows.stop])
+
+
+def rare_words(chunks: list[str], count: int) -> list[str]:
+    """Words that occur once in a sample of the chunks."""
+    counts = Counter(word for chunk in chunks[::20] for word in re.findall(r"\b[a-z]{6,}\b", chunk[:-20]))
+    return np.random.default_rng(0).choice([word for word, times in counts.items() if times == 1], count).tolist()
+
+
+def calls(client: ClientAPI, queries: np.ndarray, words: list[str]) -> dict[str, tuple[int, Callable[[], object]]]:
+    """Each kind of call with how many are timed. No word comes twice, so no answer to one can be remembered."""
+    docs, unused = client.get_collection("docs"), iter(words)
+    few = queries[:SLOW_QUERIES]
+    return {
+        "`query`": (len(queries), lambda: [docs.query(query) for query in queries]),
+        "`get_collection`, then `query`": (
+            len(queries),
+            lambda: [client.get_collection("docs").query(query) for query in queries],
+        ),
+        "`query`, `where` passes a tenth": (len(few), lambda: [docs.query(query, where={"team": 3}) for query in few]),
+        "`query`, a rare word in `where_document`": (
+            len(few),
+            lambda: [docs.query(query, where_document={"$contains": next(unused)}) for query in few],
+        ),
+        "`get`, a rare word in `where_document`": (
+            len(few),
+            lambda: [docs.get(where_document={"$contains": next(unused)}) for _ in few],
+        ),
+        "`get` of one id": (100, lambda: [docs.get(f"chunk-{row}") for row in range(100)]),
+    }
+
+
+def compared(values: dict[str, float], unit: str) -> list[str]:
+    plain = values.get("Chroma")
+    return [
+        f"{value:,.{0 if value >= 100 else 2}f} {unit}"
+        + (f" ({value / plain:.2f}x)" if plain and name != "Chroma" else "")
+        for name, value in values.items()
+    ]
+
+
+def main() -> None:
+    parser = harness.command_line(__doc__)
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--only", nargs="+", choices=CLIENTS, default=list(CLIENTS), help="the clients to run")
+    arguments = parser.parse_args()
+    # The last definitions are the queries. Abstracts make up the number of rows.
+    wordnet, abstracts = (np.load(arguments.data / harness.FILES[name][0]) for name in ("minilm", "scifact"))
+    vectors = np.vstack([wordnet[:-QUERIES], abstracts[:QUERIES]])[: arguments.rows].astype(np.float32)
+    data = harness.Dataset(vectors, wordnet[-QUERIES:].astype(np.float32))
+    chunks = texts.chunks(arguments.data, len(vectors))
+    words, truth = rare_words(chunks, 2 * SLOW_QUERIES * ROUNDS), harness.true_neighbours(data)
+    vecpress.warmup()
+
+    with ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        loading, sizes, first, recalls, timed = {}, {}, {}, [], {}
+        for name in arguments.only:
+            start = time.perf_counter()
+            with CLIENTS[name](root / name) as client:
+                load(client, vectors, chunks)
+            loading[name], sizes[name] = time.perf_counter() - start, allocated_bytes(root / name) / 1e6
+        for name in arguments.only:
+            start = time.perf_counter()
+            client = stack.enter_context(CLIENTS[name](root / name))
+            client.get_collection("docs").query(data.queries[0])
+            first[name] = 1000 * (time.perf_counter() - start)
+            found = client.get_collection("docs").query(data.queries, include=[])["ids"]
+            recalls.append(harness.recall(np.array([[int(id[6:]) for id in ids] for ids in found]), truth))
+            timed[name] = calls(client, data.queries, words)
+        rows = [
+            ["Folder", *compared(sizes, "MB")],
+            ["Recall@10", *(f"{recall:.3f}" for recall in recalls)],
+            [f"`add` of all, {BATCH:,} at a time", *compared(loading, "s")],
+            ["Opening and a first `query`", *compared(first, "ms")],
+        ]
+        for call, (count, _) in timed[name].items():
+            seconds = harness.best_times({name: each[call][1] for name, each in timed.items()}, ROUNDS)
+            rows.append([call, *compared({name: 1000 * each / count for name, each in seconds.items()}, "ms")])
+    harness.report(PAGE, "clients", [f"{len(vectors):,} chunks", *arguments.only], rows, arguments.publish)
+
+
+if __name__ == "__main__":
+    main()
