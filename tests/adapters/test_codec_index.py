@@ -141,6 +141,7 @@ def test_the_usual_test_of_is_trained_trains(spec):
         index.add(VECTORS[:10])
     assert (index.codec.is_fitted, index.ntotal) == (True, 20)
     assert CodecIndex("float16", 21).is_trained
+    assert CodecIndex("trellis", 10_000).is_trained  # too wide to be fitted
 
 
 def test_settings_of_other_indexes_are_refused():

@@ -111,7 +111,7 @@ class CodecIndex:
         if metric is None and stock.metric == "cosine" and index.metric_type == METRIC_L2:
             raise InputError('the index normalises under L2. Pass metric="cosine": D then holds 1 - distance / 2')
         self, places = cls(codec, stock.dim, metric or stock.metric, recall=recall), np.arange(len(stock.labels))
-        if len(places) >= (LEAST_FITTED_ROWS if self.codec.is_ready else 1):
+        if not self.is_trained and len(places) >= (LEAST_FITTED_ROWS if self.codec.is_ready else 1):
             self.train(stock.rows(sample_rows(places, MAX_SAMPLE)))
         size = 64 * chunk_rows(stock.dim)
         for start in range(0, len(places), size):
@@ -141,7 +141,8 @@ class CodecIndex:
     @property
     def is_trained(self) -> bool:
         """False while `train` would still fit the codec, even one that also works unfitted."""
-        return self.codec.is_fitted or not self.codec.learns or self._was_trained or self.ntotal > 0
+        can_learn = self.codec.can_fit and not (self.codec.is_fitted or self._was_trained or self.ntotal)
+        return self.codec.is_ready and not can_learn
 
     @property
     def metric_type(self) -> int:

@@ -7,8 +7,7 @@ from haystack.dataclasses import ByteStream, Document, SparseEmbedding
 
 from vecpress.frameworks.shell import as_json
 from vecpress.records import Hit, Record
-
-ATTACHMENTS = "_haystack"
+from vecpress.sources.files.base import ATTACHMENTS
 
 
 def document_metadata(document: Document) -> Any:

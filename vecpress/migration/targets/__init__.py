@@ -1,11 +1,11 @@
-"""Where a migration writes: a store, a database's plain collection, an index file or a Parquet file."""
+"""Where a migration writes: a store, a database's plain collection, a file, or a framework's folder."""
 
 from vecpress.adapters.backend import FILE, Location
 from vecpress.adapters.registry import LOCAL
 from vecpress.errors import InputError
 from vecpress.migration.sources import is_stock_file
 from vecpress.migration.targets.base import PLAIN, Choices, Target
-from vecpress.migration.targets.files import CodecIndexTarget, FaissFileTarget, ParquetTarget
+from vecpress.migration.targets.files import CodecIndexTarget, FaissFileTarget, FolderTarget, ParquetTarget
 from vecpress.migration.targets.finished import FinishedTarget
 from vecpress.migration.targets.stores import StoreTarget
 from vecpress.sources.files import INDEX_SUFFIX, PARQUET_SUFFIXES
@@ -30,6 +30,8 @@ def _new_target(location: Location, choices: Choices) -> Target:
         return ParquetTarget(location, choices)
     if path.suffix.lower() == INDEX_SUFFIX:
         return CodecIndexTarget(location, choices)
+    if choices.codec == PLAIN and not path.suffix:
+        return FolderTarget(location, choices)
     raise InputError(
         f"cannot tell what to write at {path}. A target is {LOCAL}:DIR, {LOCAL}:FILE.faiss, FILE.vecpress, "
         "FILE.parquet, or a database's collection, as in SCHEME:DIR_OR_URL#name"

@@ -1,10 +1,10 @@
-"""A stock FAISS file, a saved `CodecIndex` or a Parquet file as a target."""
+"""A stock FAISS file, a saved `CodecIndex`, a Parquet file or a framework's folder as a target."""
 
 import os
 import shutil
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from vecpress.migration.targets.base import PLAIN, Choices, Target, file_figures
 from vecpress.migration.verification import check, record_losses
 from vecpress.records import Batch
 from vecpress.sources.files import open_file
-from vecpress.sources.files.base import FORMAT_VERSION, FileWriter
+from vecpress.sources.files.base import FOLDER_KEY, FORMAT_VERSION, FileWriter
 from vecpress.store.fitting import fit
 
 LAYOUTS = ("flat", "ivf", "hnsw")
@@ -169,6 +169,36 @@ class CodecIndexTarget(FileTarget):
         from vecpress.adapters.faiss.writers import CodecIndexWriter
 
         return CodecIndexWriter(self._draft, header | _labelling(scan), self.codec, scan.count)
+
+
+class FolderTarget(FileTarget):
+    """The framework's own folder again, for records that came from one."""
+
+    def __init__(self, location: Location, choices: Choices) -> None:
+        super().__init__(location, choices)
+        choices.refuse(location, "layout")
+        self.is_occupied = self._path.exists() and (not self._path.is_dir() or any(self._path.iterdir()))
+
+    def _choose_codec(self, scan: Scan) -> Codec:
+        if FOLDER_KEY not in scan.source.carried:
+            raise UnsupportedError(
+                f"{scan.source.location} did not come from a framework's folder, so vecpress cannot tell what to write "
+                f"at {self._path}. Name a FILE.faiss, a FILE.parquet or a database's collection"
+            )
+        if scan.source.carried[FOLDER_KEY]["framework"] != "haystack":
+            self._require_vectors(scan)
+        return codecs.codec("float32", scan.dim, scan.metric)
+
+    def _writer(self, scan: Scan, header: dict[str, Any]) -> FileWriter:
+        from vecpress.sources.files.folder_writers import WRITERS
+
+        origin = scan.source.carried[FOLDER_KEY]
+        return WRITERS[origin["framework"]](self._draft, origin, scan.dim, scan.metric)
+
+    def finish(self, verification: Verification) -> list[Path]:
+        with suppress(OSError):  # Windows does not rename a folder onto an empty one
+            self._path.rmdir()
+        return super().finish(verification)
 
 
 def _labelling(scan: Scan) -> dict[str, Any]:

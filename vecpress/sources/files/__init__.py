@@ -1,5 +1,6 @@
 """Files and folders of vectors. A format's library is imported only when a file of that format is opened."""
 
+import re
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -23,6 +24,12 @@ _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "delimited.Delimited"),
     **dict.fromkeys((*FAISS_SUFFIXES, INDEX_SUFFIX), "faiss_file.FaissFile"),
 }
+# The file beside a FAISS index, what its two ends match if a framework wrote it, and the reader of the two.
+_FRAMEWORKS = (
+    (".pkl", re.compile(rb"(?s).{0,200}Docstore"), "langchain.LangChainFolder"),
+    (".json", re.compile(rb'(?s){"documents": \[.*"next_id": \d+}$'), "haystack.HaystackFolder"),
+)
+_END_BYTES = 256
 
 
 def open_file(path: Path, picks: Picks | None = None, *, faiss: bool = False) -> FileSource:
@@ -46,8 +53,8 @@ def open_file(path: Path, picks: Picks | None = None, *, faiss: bool = False) ->
     if path.is_dir():
         return _open_folder(path, picks)
     suffix = ".faiss" if faiss else path.suffix.lower()
-    if suffix in FAISS_SUFFIXES and _has_docstore(path):
-        return _open("langchain.LangChainFolder", path, picks, path)
+    if suffix in FAISS_SUFFIXES and (reader := _framework_reader(path)):
+        return _open(reader, path, picks, path)
     if suffix not in _READERS:
         raise InputError(f"cannot tell the format of {path} from its name; vecpress reads {', '.join(_READERS)}")
     return _open(_READERS[suffix], path, picks)
@@ -56,11 +63,11 @@ def open_file(path: Path, picks: Picks | None = None, *, faiss: bool = False) ->
 def _open_folder(path: Path, picks: Picks) -> FileSource:
     if (path / "docstore.json").exists() or (path / "doc_store.json").exists():
         return _open("llama_index.LlamaIndexFolder", path, picks)
-    if indexes := {index.stem: index for index in sorted(path.glob("*.faiss")) if _has_docstore(index)}:
+    if indexes := {index.stem: index for index in sorted(path.glob("*.faiss")) if _framework_reader(index)}:
         name = picks.vector or next(iter(indexes))
         if name not in indexes or (len(indexes) > 1 and not picks.vector):
-            raise InputError(f"{path} holds the LangChain indexes {listed(list(indexes))}; choose one with --vector")
-        return _open("langchain.LangChainFolder", path, replace(picks, vector=None), indexes[name])
+            raise InputError(f"{path} holds the indexes {listed(list(indexes))}; choose one with --vector")
+        return _open(str(_framework_reader(indexes[name])), path, replace(picks, vector=None), indexes[name])
     for marker, scheme in (("chroma.sqlite3", "chroma"), ("meta.json", "qdrant")):
         if (path / marker).exists():
             raise InputError(f"{path} is a database's folder; name a collection in it, as in {scheme}:{path}#name")
@@ -74,17 +81,20 @@ def _open_folder(path: Path, picks: Picks) -> FileSource:
         return _open("parquet.Parquet", path, picks, parts)
     readable = sorted(file.name for file in path.iterdir() if file.suffix.lower() in _READERS)
     raise InputError(
-        f"{path} holds no vecpress store, no LangChain or LlamaIndex index, and no Parquet files"
+        f"{path} holds no vecpress store, no framework's index, and no Parquet files"
         + (f". To read one of {listed(readable)}, name that file" if readable else "")
     )
 
 
-def _has_docstore(index: Path) -> bool:
-    """Whether the pickle beside `index` is LangChain's, which begins with the name of its docstore's class."""
-    if not (pickled := index.with_suffix(".pkl")).is_file():
-        return False
-    with reading(pickled, "a pickle"), pickled.open("rb") as file:
-        return b"Docstore" in file.read(256)
+def _framework_reader(index: Path) -> str | None:
+    for suffix, pattern, reader in _FRAMEWORKS:
+        if (beside := index.with_suffix(suffix)).is_file():
+            with reading(beside, "an index's documents"), beside.open("rb") as file:
+                start = file.read(_END_BYTES)
+                file.seek(max(beside.stat().st_size - _END_BYTES, 0))
+                if pattern.match(start + file.read()):
+                    return reader
+    return None
 
 
 def _open(reader: str, path: Path, picks: Picks, *arguments: object) -> FileSource:

@@ -12,6 +12,7 @@ from vecpress.records import Batch, Content, Id
 from vecpress.sources.files.base import chunks
 
 NO_LABEL = -1  # no index has it, so a record given with it is reported as unreadable
+NO_VECTOR = -(2**63)  # in the place of a label, for a record that was stored without a vector
 
 
 class LabelledIndex(ABC):
@@ -50,4 +51,5 @@ class LabelledIndex(ABC):
         for chunk in chunks(records, batch_size):
             labels, contents = zip(*chunk, strict=True)
             ids, documents, metadata = zip(*contents, strict=True)
-            yield Batch(ids, self.read(np.array(labels, np.int64)), documents, metadata)
+            wanted = np.array(labels, np.int64)
+            yield Batch(ids, self.read(wanted), documents, metadata, wanted != NO_VECTOR if NO_VECTOR in labels else None)

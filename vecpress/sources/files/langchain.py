@@ -9,7 +9,7 @@ from vecpress.arrays import Floats
 from vecpress.errors import FormatError
 from vecpress.records import Batch, Content, Id
 from vecpress.sources.base import Picks
-from vecpress.sources.files.base import MENDED, FileSource, reading
+from vecpress.sources.files.base import FOLDER_KEY, MENDED, FileSource, reading
 from vecpress.sources.files.faiss_index import StockIndex
 from vecpress.sources.files.labelled import NO_LABEL
 from vecpress.sources.files.pickles import Inert, load_inert, plain_value
@@ -40,6 +40,7 @@ class LangChainFolder(FileSource):
                     )
         self._stock = StockIndex(index)
         self.dim, self.metric, self.lossy = self._stock.dim, self._stock.metric, self._stock.lossy
+        self.carried = {FOLDER_KEY: {"framework": "langchain", "name": index.stem, "metric": self.metric}}
         self._records = self._stock.labelled(self._ids, contents)
         self._records += [(NO_LABEL, contents[id]) for id in sorted(contents.keys() - self._ids.values(), key=str)]
 

@@ -1,23 +1,24 @@
 """A folder from LlamaIndex's `StorageContext.persist`, with its simple vector store or with FAISS."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from vecpress.arrays import Floats
 from vecpress.errors import InputError
-from vecpress.records import Batch, Content, Id
+from vecpress.records import Batch, Content, Id, Metadata
 from vecpress.sources.base import Picks
-from vecpress.sources.files.base import FileSource, chunks, listed, reading, unreadable_rows
+from vecpress.sources.files.base import FOLDER_KEY, FileSource, chunks, listed, reading, unreadable_rows
 from vecpress.sources.files.cells import json_value, stack_vectors, usual_length
 from vecpress.sources.files.faiss_index import StockIndex
 
 SUFFIX = "vector_store.json"
 EMPTY_STORE_BYTES = 100  # LlamaIndex always writes a store for images, which is this small when it is unused
 RELATIONSHIPS = {"SOURCE": "1", "PREVIOUS": "2", "NEXT": "3", "PARENT": "4", "CHILD": "5"}
-NODE_CLASSES = {"2": "ImageNode", "3": "IndexNode"}  # by the docstore's type, for releases that wrote no class name
+NODE_CLASSES = {"1": "TextNode", "2": "ImageNode", "3": "IndexNode", "5": "Node"}  # by the docstore's numbers for them
 
 
 class LlamaIndexFolder(FileSource):
@@ -45,6 +46,7 @@ class LlamaIndexFolder(FileSource):
         )
         nodes = self._load(docstore).get("docstore/data", {})
         contents = {id: _content(id, self._data(entry), entry.get("__type__")) for id, entry in nodes.items()}
+        self._indexes = self._load(file)["index_store/data"] if (file := path / "index_store.json").exists() else {}
         self._stock = None if _is_json(stores[chosen]) else StockIndex(stores[chosen])
         if self._stock:
             self.dim, self.metric, self.lossy = self._stock.dim, self._stock.metric, self._stock.lossy
@@ -56,6 +58,10 @@ class LlamaIndexFolder(FileSource):
             self.dim, self.metric = usual_length(list(embeddings.values())[:64]) or 1, "cosine"
             self._vectors = stack_vectors(cells, self.dim) if cells else unreadable_rows(0, self.dim)
             self._records = [(row, contents.get(id, (id, None, {}))) for row, id in enumerate(embeddings)]
+        store = "faiss-map" if (path / "id_map.json").exists() else "faiss" if self._stock else "simple"
+        index_id = next((id for id, it in self._indexes.items() if it["__type__"] == "vector_store"), "vector_index")
+        origin = {"framework": "llama_index", "store": store, "index_id": index_id, "metric": self.metric}
+        self.carried = {FOLDER_KEY: origin}
         self.extras = sorted(stores.keys() - {chosen})
         if contents.keys() - {content[0] for _, content in self._records}:
             self.extras.append("unembedded-nodes")  # such as the parents that a hierarchical retriever looks up
@@ -93,7 +99,7 @@ class LlamaIndexFolder(FileSource):
         if (folder / "id_map.json").exists():  # FaissMapVectorStore's
             pairs = self._load(folder / "id_map.json")["faiss_id_to_node_id_map"]
         else:
-            indexes = map(self._data, self._load(folder / "index_store.json")["index_store/data"].values())
+            indexes = map(self._data, self._indexes.values())
             pairs = {label: id for index in indexes for label, id in index.get("nodes_dict", {}).items()}
         return {int(label): id for label, id in pairs.items() if label.isdecimal()}
 
@@ -104,25 +110,42 @@ def _is_json(path: Path) -> bool:
         return file.read(1) == b"{"
 
 
+def source_of(node: dict[str, Any]) -> dict[str, Any]:
+    """What a node says of the document that it came from; empty if it has none."""
+    return dict(node.get("relationships", {}).get(RELATIONSHIPS["SOURCE"], {}))
+
+
+def docstore_entry(id: Id, text: str | None, metadata: Metadata) -> dict[str, Any]:
+    """A record as the docstore holds it."""
+    node = orjson.loads(metadata["_node_content"]) if "_node_content" in metadata else {"metadata": metadata}
+    kind = metadata.get("_node_type", "TextNode")
+    node |= {"id_": id} | ({"text_resource": {"text": text}} if kind == "Node" else {"text": text or ""})
+    return {"__data__": node, "__type__": {name: number for number, name in NODE_CLASSES.items()}.get(kind, "1")}
+
+
 def _content(id: str, stored: dict[str, Any], stored_type: Any) -> Content:
+    """The inverse of `docstore_entry`."""
     node = _current(id, stored)
-    text = node["text"] if "text" in node else (node.get("text_resource") or {}).get("text")
-    parent = node["relationships"].get(RELATIONSHIPS["SOURCE"], {}).get("node_id", "None")
-    rest = node | {"embedding": None} | ({"text": ""} if "text" in node else {})
+    node.pop("embedding", None)
+    text = node.pop("text") if "text" in node else (node.pop("text_resource", None) or {}).get("text")
+    parent = source_of(node).get("node_id", "None")
     kind = node.get("class_name") or NODE_CLASSES.get(stored_type, "TextNode")
-    own = {"_node_content": json.dumps(rest, ensure_ascii=False), "_node_type": kind}
+    own = {"_node_content": orjson.dumps(node).decode(), "_node_type": kind}
     parents = dict.fromkeys(("document_id", "doc_id", "ref_doc_id"), parent)
-    return id, text, parents | json_value(node["metadata"]) | own | {"ref_doc_id": parent}
+    return id, text, parents | json_value(node.get("metadata") or {}) | own | {"ref_doc_id": parent}
 
 
 def _current(id: str, stored: dict[str, Any]) -> dict[str, Any]:
     """A node as today's LlamaIndex writes it, also from release 0.6 and from LlamaIndex.TS."""
-    node = _snake_case(stored)
+    node = _snake_case(stored) | {"id_": id}
     place = node.pop("node_info", None) or {}
     node |= {f"{end}_char_idx": place[end] for end in ("start", "end") if end in place}
-    node |= {"id_": id, "metadata": node.pop("extra_info", None) or node.get("metadata") or {}}
-    related = (node.get("relationships") or {}).items()
-    return node | {"relationships": {RELATIONSHIPS.get(kind, kind): _related(other) for kind, other in related}}
+    if "extra_info" in node:
+        node["metadata"] = node.pop("extra_info") or {}
+    if "relationships" in node:
+        related = (node["relationships"] or {}).items()
+        node["relationships"] = {RELATIONSHIPS.get(kind, kind): _related(other) for kind, other in related}
+    return node
 
 
 def _related(other: Any) -> Any:
