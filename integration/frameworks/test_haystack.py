@@ -123,6 +123,8 @@ def test_from_documents_fits_on_those_that_have_an_embedding():
 def test_blobs_and_sparse_embeddings_come_back():
     blob = ByteStream(bytes(range(256)), {"name": "x"}, "image/png")
     given = [Document(blob=blob, meta={"content": "mine"}), Document(sparse_embedding=SparseEmbedding([3], [0.5]))]
+    if hasattr(given[0], "multivector_embedding"):  # which the oldest Haystack lacks
+        given.append(Document(multivector_embedding=[[0.5, 1.0]]))
     store = VecpressDocumentStore()
     store.write_documents(given)
     assert store.filter_documents() == given

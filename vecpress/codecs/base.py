@@ -38,6 +38,7 @@ State = Mapping[str, NDArray[Any]]
 
 
 def chunk_rows(dim: int) -> int:
+    """How many rows of `dim` values to work on at a time."""
     return max(64, CHUNK_VALUES // dim // 16 * 16)
 
 
@@ -52,8 +53,17 @@ class Shrinkage(NamedTuple):
 class Codec(ABC):
     """Turns float vectors into codes of `code_size` bytes, and scores float queries against them. Immutable.
 
-    A subclass sets `name`, `code_size` and `option_types`, and writes `_encode` and `_decode`. One that learns also
-    writes `_fit`, and reads its `state` back in `_set_up`. `options` and `state` are all that is saved.
+    Make one with `vecpress.codec`. A subclass sets `name`, `code_size` and `option_types`, and writes `_set_up`,
+    `_encode` and `_decode`. One that learns also writes `_fit`, and reads its `state` back in `_set_up`.
+
+    Args:
+        dim: The vectors' dimension.
+        metric: "cosine", "dot" or "l2".
+        options: The keys of a spec, with their values.
+        state: The arrays that a fit made. They and `options` are all that is saved.
+
+    Raises:
+        InputError: The dimension, the metric or an option is not valid.
     """
 
     name: ClassVar[str]
@@ -76,7 +86,17 @@ class Codec(ABC):
 
     @classmethod
     def checked_options(cls, options: Options) -> Options:
-        """`options` parsed, without those that equal their default."""
+        """Parse the keys of a spec.
+
+        Args:
+            options: The keys, with their values as text or parsed.
+
+        Returns:
+            The parsed options, without those that equal their default.
+
+        Raises:
+            InputError: A key is unknown, or its value is not valid.
+        """
         parsed = {}
         for key, value in options.items():
             if key not in cls.option_types:
@@ -89,7 +109,14 @@ class Codec(ABC):
         return {key: value for key, value in parsed.items() if value != cls.defaults.get(key)}
 
     def setting(self, key: str) -> Any:
-        """An option's value, or its default."""
+        """Look an option up.
+
+        Args:
+            key: One of `option_types`.
+
+        Returns:
+            Its value, or its default.
+        """
         return self.options[key] if key in self.options else self.defaults[key]
 
     @property
@@ -99,6 +126,7 @@ class Codec(ABC):
 
     @property
     def is_fitted(self) -> bool:
+        """Whether it holds what it has learnt from a sample."""
         return bool(self.state)
 
     @property
@@ -123,6 +151,7 @@ class Codec(ABC):
 
     @property
     def spec(self) -> str:
+        """The text that names it, such as "trellis:bytes=96". It says nothing of the fit."""
         options = ",".join(f"{key}={self.options[key]}" for key in self.option_types if key in self.options)
         return f"{self.name}:{options}" if options else self.name
 
@@ -137,12 +166,34 @@ class Codec(ABC):
         return None
 
     def fit(self, sample: ArrayLike, queries: ArrayLike | None = None) -> Self:
-        """A new codec, fitted to `sample` [n, dim] and, if given, to typical `queries` [n_queries, dim]."""
+        """Learn from a sample. This codec stays as it is, so stored codes keep their meaning.
+
+        Args:
+            sample: Vectors like those to encode, real numbers [n, dim]. At most 50,000 are drawn from them.
+            queries: Typical queries [n_queries, dim], if they are unlike the vectors.
+
+        Returns:
+            The fitted codec, or this one if it learns nothing.
+
+        Raises:
+            InputError: A row is not usable, or the rows are too few or too much alike.
+        """
         rows = self._sample(sample, "sample")
         return self._fit(rows, None if queries is None else self._sample(queries, "queries"))
 
     def encode(self, vectors: ArrayLike) -> Bytes:
-        """The codes [n, code_size] of `vectors` [n, dim]."""
+        """Compress vectors.
+
+        Args:
+            vectors: Real numbers [n, dim], or one vector [dim].
+
+        Returns:
+            The codes, uint8 [n, code_size].
+
+        Raises:
+            InputError: A vector has another dimension, is not finite, or is zero under cosine.
+            NotFittedError: The codec needs a fit.
+        """
         self.check_ready()
         matrix = as_matrix(vectors, self.dim)
         codes = np.empty((len(matrix), self.code_size), np.uint8)
@@ -157,7 +208,17 @@ class Codec(ABC):
         return codes
 
     def decode(self, codes: ArrayLike) -> Floats:
-        """The vectors [n, dim] that `codes` [n, code_size] stand for. Under cosine their length means nothing."""
+        """Give the vectors that codes stand for. Under cosine their length means nothing.
+
+        Args:
+            codes: What `encode` gave, uint8 [n, code_size].
+
+        Returns:
+            The vectors, float32 [n, dim].
+
+        Raises:
+            InputError: The codes have another size or type.
+        """
         checked = self.checked_codes(codes)
         if len(checked) == 1:
             return np.array(self._decode(checked), np.float32)
@@ -170,7 +231,18 @@ class Codec(ABC):
         return vectors
 
     def score(self, queries: ArrayLike, codes: ArrayLike) -> Floats:
-        """Estimates [n_queries, n] of the cosine, the dot product or minus the squared distance."""
+        """Compare every query with every code.
+
+        Args:
+            queries: Real numbers [n_queries, dim], or one query [dim].
+            codes: What `encode` gave, uint8 [n, code_size].
+
+        Returns:
+            Estimates of the cosine, the dot product or minus the squared distance, float32 [n_queries, n].
+
+        Raises:
+            InputError: A query is not usable, or the codes have another size or type.
+        """
         checked = self.checked_codes(codes)
         rows = as_vectors(queries, self.dim, self.metric, name="queries")
         scorer = self._scorer(rows)
@@ -183,7 +255,18 @@ class Codec(ABC):
         return scores
 
     def score_candidates(self, queries: ArrayLike, codes: ArrayLike) -> Floats:
-        """Scores [n_queries, c] of each query against its own candidates' `codes` [n_queries, c, code_size]."""
+        """Compare each query with codes of its own.
+
+        Args:
+            queries: Real numbers [n_queries, dim].
+            codes: Each query's c candidates, uint8 [n_queries, c, code_size].
+
+        Returns:
+            What `score` would give for those pairs, float32 [n_queries, c].
+
+        Raises:
+            InputError: A query is not usable, or the codes have another shape.
+        """
         rows, stacked = as_vectors(queries, self.dim, self.metric, name="queries"), np.asarray(codes)
         if stacked.ndim != 3 or len(stacked) != len(rows):
             raise InputError(f"codes must have the shape [{len(rows)}, candidates, {self.code_size}]")
@@ -199,20 +282,43 @@ class Codec(ABC):
         return scores
 
     def embed(self, vectors: Floats) -> Floats:
-        """`vectors` [n, dim] as scores compare them. Only a trained codec changes them."""
+        """Map vectors to the space in which scores compare them. Only a trained codec changes them.
+
+        Args:
+            vectors: float32 [n, dim].
+
+        Returns:
+            The mapped vectors, float32 [n, dim].
+        """
         return vectors
 
     def to_bytes(self) -> bytes:
-        """What `vecpress.load_codec` reads."""
+        """Serialise the codec with its fit, for `vecpress.load_codec`."""
         header = {"name": self.name, "dim": self.dim, "metric": self.metric, "options": dict(self.options)}
         return blobs.pack("codec", header, self.state)
 
     def check_ready(self) -> None:
+        """Check that it can encode.
+
+        Raises:
+            NotFittedError: It needs a fit.
+        """
         if not self.is_ready:
             raise NotFittedError(f"the codec {self.spec} is not fitted: give it a sample, as in codec.fit(sample)")
 
     def checked_codes(self, codes: ArrayLike) -> Bytes:
-        """`codes` as contiguous bytes [n, code_size]."""
+        """Check codes.
+
+        Args:
+            codes: Whole numbers from 0 to 255, [n, code_size].
+
+        Returns:
+            The same, as contiguous uint8 [n, code_size].
+
+        Raises:
+            InputError: They have another size or type.
+            NotFittedError: The codec needs a fit.
+        """
         self.check_ready()
         matrix = as_matrix(codes, name="codes")
         if not matrix.size:

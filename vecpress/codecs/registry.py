@@ -25,7 +25,28 @@ TRAINED = {"adapted": "vecpress.codecs.adapted:AdaptedCodec", "shaped": "vecpres
 
 
 def codec(spec: str | Codec, dim: int | None = None, metric: Metric | None = None) -> Codec:
-    """The codec that `spec` names, for cosine unless told otherwise. A codec is returned as it is, if it fits."""
+    """Make the codec that a spec names.
+
+    Args:
+        spec: Such as "trellis" or "int4:scale=rolling". A `Codec` is returned as it is, if it suits the rest.
+        dim: The vectors' dimension, which a spec needs.
+        metric: "cosine", which is the default, "dot" or "l2".
+
+    Returns:
+        The codec. One from a spec is not fitted yet.
+
+    Raises:
+        InputError: The spec is not valid, or the dimension is missing.
+        MismatchError: The `Codec` is for another dimension or metric.
+
+    Examples:
+        >>> import numpy as np
+        >>> vectors = np.random.default_rng(0).standard_normal((500, 64))
+        >>> fitted = codec("int4", dim=64).fit(vectors)
+        >>> codes = fitted.encode(vectors)
+        >>> codes.shape, int(fitted.score(vectors[5], codes).argmax())
+        ((500, 32), 5)
+    """
     if isinstance(spec, Codec):
         if dim not in (None, spec.dim):
             raise MismatchError(f"the codec is for dimension {spec.dim}, not {dim}")
@@ -40,13 +61,30 @@ def codec(spec: str | Codec, dim: int | None = None, metric: Metric | None = Non
 
 
 def check_spec(spec: str) -> None:
-    """Refuse what is wrong with `spec` at any dimension."""
+    """Refuse what is wrong with a spec at any dimension.
+
+    Args:
+        spec: A codec's name, with its keys.
+
+    Raises:
+        InputError: The name or a key is unknown, or a value is not valid.
+    """
     name, options = parse_spec(spec)
     _find(name, BUILT_IN).checked_options(options)
 
 
 def load_codec(data: bytes) -> Codec:
-    """The codec whose `to_bytes` gave `data`."""
+    """Read a codec back, with its fit.
+
+    Args:
+        data: What its `to_bytes` gave.
+
+    Returns:
+        An equal codec.
+
+    Raises:
+        FormatError: The bytes are damaged, of another kind, or name a codec that is not installed.
+    """
     header, state = blobs.unpack("codec", data)
     with blobs.malformed("codec"):
         kind = _find(header["name"], BUILT_IN | TRAINED)

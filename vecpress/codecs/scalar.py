@@ -81,7 +81,17 @@ class ScalarCodec(Codec):
         return (first - second, first + second) if self.scale == "rolling" else (first, second)
 
     def partial_fit(self, batch: ArrayLike) -> Self:
-        """A new codec whose rolling or min/max statistics have seen `batch` [n, dim] as well."""
+        """Feed the statistics of `scale=rolling` or `scale=minmax` one more batch.
+
+        Args:
+            batch: Real numbers [n, dim].
+
+        Returns:
+            A new codec, which has seen the batch as well.
+
+        Raises:
+            InputError: The scale is `auto`, or a row is not usable.
+        """
         if self.scale == "auto":
             raise InputError("only scale=rolling and scale=minmax can be fitted batch by batch")
         return self._with_batch(self._sample(batch, "batch"), self.state.get("statistics"))

@@ -52,7 +52,7 @@ class CodecIndex:
         InputError: The spec, the dimension or `recall` is not valid.
         MismatchError: The codec is for another dimension or metric.
 
-    Example:
+    Examples:
         >>> vectors = np.random.default_rng(0).standard_normal((1000, 64), np.float32)
         >>> index = CodecIndex("int8", dim=64, metric="l2")
         >>> index.train(vectors)

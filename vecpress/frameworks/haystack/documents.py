@@ -1,4 +1,4 @@
-"""Haystack's documents as records. A blob or sparse embedding travels in the metadata, under one reserved key."""
+"""Haystack's documents as records. A blob or further embedding travels in the metadata, under one reserved key."""
 
 from base64 import b64decode, b64encode
 from typing import Any
@@ -9,6 +9,8 @@ from vecpress.frameworks.shell import as_json
 from vecpress.records import Hit, Record
 from vecpress.sources.files.base import ATTACHMENTS
 
+MULTIVECTOR = "multivector_embedding"  # a field that early releases of Haystack 3 lack
+
 
 def document_metadata(document: Document) -> Any:
     """The record's metadata, in JSON's types."""
@@ -17,6 +19,8 @@ def document_metadata(document: Document) -> Any:
         attachments["blob"] = {"data": b64encode(blob.data).decode(), "meta": blob.meta, "mime_type": blob.mime_type}
     if document.sparse_embedding is not None:
         attachments["sparse_embedding"] = document.sparse_embedding.to_dict()
+    if (vectors := getattr(document, MULTIVECTOR, None)) is not None:
+        attachments[MULTIVECTOR] = vectors
     return as_json(document.meta | {ATTACHMENTS: attachments} if attachments else document.meta)
 
 
@@ -32,4 +36,5 @@ def to_document(record: Hit | Record, score: float | None = None) -> Document:
         score=score,
         embedding=record.vector.tolist() if record.vector is not None else None,
         sparse_embedding=sparse and SparseEmbedding.from_dict(sparse),
+        **({MULTIVECTOR: attachments[MULTIVECTOR]} if MULTIVECTOR in attachments else {}),
     )

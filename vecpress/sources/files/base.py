@@ -18,7 +18,7 @@ from vecpress.records import Batch
 from vecpress.sources.base import Picks, Source
 
 FORMAT_VERSION = 1  # of the header that vecpress puts into a Parquet file, or beside a FAISS file
-ATTACHMENTS = "_haystack"  # the metadata key that holds a Haystack document's blob and sparse embedding
+ATTACHMENTS = "_haystack"  # the metadata key that holds a Haystack document's blob and further embeddings
 FOLDER_KEY = "folder"  # in `Source.carried`: what it takes to write the framework's folder again
 
 Header = dict[str, Any]

@@ -13,7 +13,8 @@ from vecpress.sources.files.cells import json_value
 from vecpress.sources.files.faiss_index import StockIndex
 from vecpress.sources.files.labelled import NO_VECTOR
 
-FIELDS = ("id", "content", "blob", "meta", "score", "embedding", "sparse_embedding")  # any other key is metadata
+ATTACHED = ("blob", "sparse_embedding", "multivector_embedding")
+FIELDS = ("id", "content", "meta", "score", "embedding", *ATTACHED)  # any other key is metadata
 
 
 class HaystackFolder(FileSource):
@@ -48,7 +49,11 @@ class HaystackFolder(FileSource):
 
 def _content(document: dict[str, Any]) -> Content:
     metadata = {key: value for key, value in document.items() if key not in FIELDS} | (document.get("meta") or {})
-    attachments = {key: document[key] for key in ("blob", "sparse_embedding") if document.get(key)}
+    attachments = {key: document[key] for key in ATTACHED if document.get(key)}
     if blob := attachments.get("blob"):
         attachments["blob"] = blob | {"data": base64.b64encode(bytes(blob["data"])).decode()}
-    return document["id"], document["content"], json_value(metadata | ({ATTACHMENTS: attachments} if attachments else {}))
+    return (
+        document["id"],
+        document["content"],
+        json_value(metadata | ({ATTACHMENTS: attachments} if attachments else {})),
+    )

@@ -52,4 +52,6 @@ class LabelledIndex(ABC):
             labels, contents = zip(*chunk, strict=True)
             ids, documents, metadata = zip(*contents, strict=True)
             wanted = np.array(labels, np.int64)
-            yield Batch(ids, self.read(wanted), documents, metadata, wanted != NO_VECTOR if NO_VECTOR in labels else None)
+            yield Batch(
+                ids, self.read(wanted), documents, metadata, wanted != NO_VECTOR if NO_VECTOR in labels else None
+            )
