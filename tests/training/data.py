@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 import vecpress
-from tests.store.model import embeddings
 from vecpress.evaluation import GroundTruth, ndcg, top_k
+from vecpress.testing.model import embeddings
 
 DIM = 30
 QUICK = {"steps": 60, "checkpoints": 2}
