@@ -20,10 +20,10 @@ import faiss
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from integration.chroma.servers import ChromaServer
 
 import vecpress
 from benchmarks.harness import FILES, best_times, command_line, load, report
+from integration.chroma.servers import ChromaServer
 from integration.migration.applications import KINDS, application
 from integration.postgres.server import any_server
 from vecpress.adapters.common.folders import allocated_bytes

@@ -1,7 +1,7 @@
 """What a finished target remembers of its last pass, so that a later one is cheap and undoes nothing."""
 
 import base64
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -57,9 +57,9 @@ class Baseline:
     pending: list[tuple[int, int | None, int | None]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, store: Store) -> Self | None:
-        """The store's baseline, if a migration left one that this version reads."""
-        fields = store.carried.get(BASELINE)
+    def of(cls, carried: Mapping[str, Any]) -> Self | None:
+        """The baseline in a store's `carried`, if a migration left one that this version reads."""
+        fields = carried.get(BASELINE)
         if not isinstance(fields, dict) or fields.get("format") != FORMAT:
             return None
         with blobs.malformed("record of the last migration"):

@@ -37,7 +37,7 @@ from vecpress.migration.stash import Stash
 from vecpress.migration.sync import Sync
 from vecpress.migration.targets import PLAIN, Choices, choose_target
 from vecpress.migration.targets.base import nearest_folder
-from vecpress.migration.targets.stores import can_sync, store_figures
+from vecpress.migration.targets.stores import baseline_at, store_figures
 from vecpress.migration.verification import MIN_RECALL, check_share, new_report, record_faults, record_losses
 from vecpress.migration.writing import carried_from, extras_for
 
@@ -157,8 +157,8 @@ class _Migration:
         if self.choices.sync:
             if self.choices.codec == PLAIN or destination.scheme == FILE or is_stock_file(destination):
                 raise UnsupportedError("--sync needs a store as its target, which can tell its own writes from ours")
-            if can_sync(destination):
-                return self._sync(origin, destination)
+            if baseline := baseline_at(destination):
+                return self._sync(origin, destination, baseline)
         return self._copy(origin, destination, may_be_empty=is_one_of_many or self.choices.sync)
 
     def _copy(self, origin: Location, destination: Location, may_be_empty: bool) -> MigrationReport:
@@ -211,18 +211,15 @@ class _Migration:
             seconds={step: end - start for step, (start, end) in steps},
         )
 
-    def _sync(self, origin: Location, destination: Location) -> MigrationReport:
+    def _sync(self, origin: Location, destination: Location, baseline: Baseline) -> MigrationReport:
         start = time.perf_counter()
         self.choices.refuse(destination, "layout")
-        with open_existing(destination) as held:
-            baseline = Baseline.of(held.store)
-        assert baseline is not None
         options = self._remembered(baseline)
         with open_source(origin, options) as records:
             extras = extras_for(records, destination, options, plain=False)
             asked = self.choices.store_options | {"metric": options.get("metric"), "dim": records.dim or None}
             with open_existing(destination, read_only=False, **asked, **extras.options) as target:
-                baseline = Baseline.of(target.store) or baseline  # another pass may have ended meanwhile
+                baseline = Baseline.of(target.store.carried) or baseline  # another pass may have ended meanwhile
                 names = extras.names
                 reader = Reader(records, target.store.metric, left_behind(options), self.progress, names)
                 sync, report = Sync(reader, target, baseline, extras), new_report(reader, str(destination), 0)

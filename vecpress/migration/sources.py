@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any, Literal, TypedDict
 
 import numpy as np
+import orjson
 
 from vecpress import store
 from vecpress.adapters.backend import FILE, Location, PlainCollectionError
@@ -96,6 +97,16 @@ class StoreSource(Source):
     def version(self) -> str | None:
         feed, manifest = self.store.adapter.feed, self.store.manifest
         return canonical([manifest.uid, feed.cursor()]).decode() if manifest and feed and feed.sees_edits else None
+
+    def is_unchanged_since(self, version: str | None) -> bool:
+        """Whether the store can tell that no record has been written since it had that `version`."""
+        if version is None or (now := self.version()) is None:
+            return False
+        (uid, cursor), feed = orjson.loads(version), self.store.adapter.feed
+        if version == now or not (feed and feed.durable and uid == orjson.loads(now)[0]):
+            return version == now
+        changes = feed.since(cursor)  # a cursor may also move for writes to other collections
+        return changes is not None and not changes.written and not changes.deleted
 
     def disk_bytes(self) -> int | None:
         return self._details.get("disk_bytes")

@@ -56,7 +56,10 @@ class Sync:
             baseline.options, baseline.chunks, baseline.source_version = remembered, "", None
         if source == baseline.source and version is not None and version == baseline.source_version:
             self._prove_untouched(None)
-            return self.run(source, folder, options) if self._was_recoded else None
+            if self._was_recoded:
+                return self.run(source, folder, options)
+            self._save()
+            return None
         reading = Pass(self._reader, "Comparing", baseline.known_chunks)
         with closing(Spool[Batch](folder)) as changed:
             changed_vectors = self._collect(reading, changed)
@@ -76,8 +79,7 @@ class Sync:
         if not self.faults:
             baseline.note_source(reading)
         baseline.source = source
-        if baseline != self._saved:
-            self._save()
+        self._save()
         logger.info("Wrote %d and deleted %d records in %s", self.writer.mended, len(gone), self._store.location)
         return reading
 
@@ -107,7 +109,7 @@ class Sync:
     def _prove_untouched(self, wanted: IdSet | None) -> list[Id]:
         """Refuse a target that has had writes of its own. Returns the ids that it has beyond the `wanted` ones."""
         baseline, store, version = self._baseline, self._store, self._target.version()
-        if wanted is None and version is not None and version == baseline.target_version:
+        if wanted is None and self._target.is_unchanged_since(baseline.target_version):
             return []
         self._reader.progress("Checking the target", 0, None)
         pending = {key: states for key, *states in baseline.pending}
@@ -181,6 +183,8 @@ class Sync:
         return rows, dict(zip(rows.ids, fingerprints(rows), strict=True))
 
     def _save(self) -> None:
+        if self._baseline == self._saved:
+            return
         with self._store.adapter.transaction(write=True):
             self._check_alone()
             self._baseline.save(self._store)
@@ -188,7 +192,7 @@ class Sync:
 
     def _check_alone(self) -> None:
         self._store.reload()
-        if Baseline.of(self._store) != self._saved:
+        if Baseline.of(self._store.carried) != self._saved:
             raise StorageError(f"another vecpress migrate is writing to {self._store.location}; stop one of the two")
 
     def _own_writes(self, ids: list[Id] | None = None) -> MismatchError:

@@ -105,7 +105,7 @@ class FinishedTarget(Target):
 
     def _differs(self, reason: str) -> MismatchError:
         store = self._readback.store
-        if store is not None and Baseline.of(store):
+        if store is not None and Baseline.of(store.carried):
             return self._not_empty(reason, "To bring it up to date, pass --sync")
         return self._not_empty(reason)
 

@@ -20,7 +20,7 @@ from vecpress.migration.readback import Readback
 from vecpress.migration.reading import Pass
 from vecpress.migration.reports import Verification
 from vecpress.migration.scan import Scan
-from vecpress.migration.sources import BASELINE, StoreSource, is_file
+from vecpress.migration.sources import StoreSource, is_file
 from vecpress.migration.targets.base import PLAIN, Choices, LastPass, Target, nearest_folder
 from vecpress.migration.verification import check, extra_ids, record_faults, record_losses
 from vecpress.migration.writing import StoreWriter, carried_from
@@ -181,16 +181,16 @@ class StoreTarget(Target):
             )
 
 
-def can_sync(location: Location) -> bool:
-    """Whether there is a store that a migration has finished, and left a baseline in."""
+def baseline_at(location: Location) -> Baseline | None:
+    """The baseline, if there is a store that a migration has finished and left one in."""
     if is_file(location):
-        return False
+        return None
     with closing(connect(location)) as adapter:
         try:
             manifest = adapter.load()
         except PlainCollectionError:
-            return False
-    return manifest is not None and manifest.migration is None and BASELINE in manifest.carried
+            return None
+    return Baseline.of(manifest.carried) if manifest and manifest.migration is None else None
 
 
 def new_baseline(run: Target, scan: Scan, reading: Pass, target: StoreSource, report: Verification) -> Baseline:
