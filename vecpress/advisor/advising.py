@@ -21,6 +21,7 @@ from vecpress.evaluation.trials import ladder
 from vecpress.migration.cleaning import UNREADABLE
 from vecpress.migration.probes import Probes, Queries
 from vecpress.migration.reading import Progress
+from vecpress.migration.reports import columns_in_words
 from vecpress.migration.scan import Scan
 from vecpress.migration.sources import (
     SourceOptions,
@@ -156,7 +157,7 @@ class _Tryout:
             trials, options = Trials(probes, self.destination, folder), defaultdict[Location, dict[str, Option]](dict)
             for home, option in trials.run(specs, self.others):
                 options[home][option.name] = option
-            notes = [*scan.notes, *_warnings(scan, trials)]
+            notes = [*_remarks(scan, trials), *scan.notes]
             carried = extras_for(records, self.destination, self.reading, plain=False)
             obstacles = {*records.extras, *[UNREADABLE] * bool(scan.cleaner.unreadable.count)}
             return _Result(
@@ -169,7 +170,9 @@ class _Tryout:
             )
 
 
-def _warnings(scan: Scan, trials: Trials) -> Iterator[str]:
+def _remarks(scan: Scan, trials: Trials) -> Iterator[str]:
+    if columns := scan.source.columns:
+        yield f"Columns: {columns_in_words(columns)}."
     if scan.source.lossy:
         yield f"The source holds lossy codes ({scan.source.lossy}); recall is against them, decoded."
     if trials.search_loss > NOTABLE_SEARCH_LOSS:

@@ -168,6 +168,8 @@ def _change(before: int | None, after: int | None, form: str = "") -> str:
 
 
 def _findings(report: "Verification") -> list[tuple[str, str]]:
+    from vecpress.migration.reports import columns_in_words
+
     rows = [
         ("records", "the same ids, text and metadata" if report.intact else "NOT the same"),
         ("recall@10", f"{report.recall:.3f} against exact {report.metric} search, over {report.queries:,} queries"),
@@ -175,7 +177,7 @@ def _findings(report: "Verification") -> list[tuple[str, str]]:
     if report.own_search_agreement is not None:
         rows.append(("reading", f"fits {report.own_search_agreement:.0%} of the order of the source's own hits"))
     if report.columns:
-        rows.append(("columns", ", ".join(f"{part} from {name}" for part, name in report.columns.items())))
+        rows.append(("columns", columns_in_words(report.columns)))
     return rows
 
 

@@ -1,7 +1,7 @@
 """What a finished target remembers of its last pass, so that a later one is cheap and undoes nothing."""
 
 import base64
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +12,6 @@ from vecpress import blobs
 from vecpress.adapters.backend import Location
 from vecpress.adapters.rows import FLOAT_TAG, Rows
 from vecpress.migration.hashing import MODULUS, value_hashes
-from vecpress.migration.readback import BATCH_SIZE
 from vecpress.migration.reading import Chunks, Pass
 from vecpress.migration.sources import BASELINE, PICKS, SourceOptions, left_behind, tag_of
 from vecpress.store import Store
@@ -89,9 +88,9 @@ def fingerprints(rows: Rows) -> list[Fingerprint]:
     ]
 
 
-def total_fingerprint(store: Store) -> Fingerprint:
+def total_fingerprint(stored: Iterable[Rows]) -> Fingerprint:
     """The sum over all records."""
-    return Fingerprint().plus([Fingerprint().plus(fingerprints(rows)) for rows in store.stored(None, BATCH_SIZE)])
+    return Fingerprint().plus([Fingerprint().plus(fingerprints(rows)) for rows in stored])
 
 
 def identity(location: Location) -> str:

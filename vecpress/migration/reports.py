@@ -1,5 +1,6 @@
 """What `verify` and `migrate` found."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -241,3 +242,8 @@ class DatabaseReport(Generic[Report]):
         collections = {name: report.to_dict() for name, report in self.collections.items()}
         words = {"problems": self.problems, "notes": self.notes}
         return {"ok": self.ok, **vars(self), "count": self.count, "collections": collections, **words}
+
+
+def columns_in_words(columns: Mapping[str, str]) -> str:
+    """Which column became what."""
+    return ", ".join(f"{part} from {name}" for part, name in columns.items())

@@ -5,10 +5,12 @@ batch of writes is announced in the baseline before it is made, so that the proo
 """
 
 import logging
-from collections.abc import Iterable
-from contextlib import closing
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -61,10 +63,11 @@ class Sync:
             self._save()
             return None
         reading = Pass(self._reader, "Comparing", baseline.known_chunks)
-        with closing(Spool[Batch](folder)) as changed:
+        with closing(Spool[Batch](folder)) as changed, self._total_meanwhile() as total:
             changed_vectors = self._collect(reading, changed)
             is_level = not self._before and len(reading.ids) == baseline.count
-            gone = self._prove_untouched(None if is_level else reading.ids)
+            is_proven = is_level and total is not None and total.result() == baseline.records
+            gone = [] if is_proven else self._prove_untouched(None if is_level else reading.ids)
             # Once rows have been encoded, the fingerprints vouch only for the contents. All vectors must then agree.
             if self._was_recoded and baseline.chunks:
                 return self.run(source, folder, options)
@@ -95,6 +98,20 @@ class Sync:
         self._baseline.settings = new
         self._save()
         return True
+
+    @contextmanager
+    def _total_meanwhile(self) -> Iterator[Future[Fingerprint] | None]:
+        """A server that cannot tell its writes is read beside the source, for as long as nothing is found to differ."""
+        if "://" not in self._store.location or self._target.version() is not None:
+            yield None
+            return
+        over = threading.Event()
+        rows = takewhile(lambda _: not (self._before or over.is_set()), self._store.stored(None, BATCH_SIZE))
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                yield thread.submit(total_fingerprint, rows)
+            finally:
+                over.set()
 
     def _collect(self, reading: Pass, changed: Spool[Batch]) -> list[Id]:
         """Put the records that differ aside. Returns the ids of those that differ in their vector alone."""
@@ -170,7 +187,7 @@ class Sync:
 
     def _take_in_recoding(self) -> None:
         """Our own writes may have made the store encode other rows, which waited."""
-        if not (total := total_fingerprint(self._store)).may_follow(self._baseline.records):
+        if not (total := total_fingerprint(self._store.stored(None, BATCH_SIZE))).may_follow(self._baseline.records):
             raise self._own_writes()
         self._baseline.records = total
 

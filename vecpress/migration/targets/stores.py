@@ -16,7 +16,7 @@ from vecpress.migration.batches import with_ids
 from vecpress.migration.differences import DifferenceFinder
 from vecpress.migration.hashing import value_hashes
 from vecpress.migration.probes import Probes
-from vecpress.migration.readback import Readback
+from vecpress.migration.readback import BATCH_SIZE, Readback
 from vecpress.migration.reading import Pass
 from vecpress.migration.reports import Verification
 from vecpress.migration.scan import Scan
@@ -203,7 +203,7 @@ def new_baseline(run: Target, scan: Scan, reading: Pass, target: StoreSource, re
         recall=report.recall,
         queries=report.queries,
         target_version=target.version(),
-        records=total_fingerprint(target.store),
+        records=total_fingerprint(target.store.stored(None, BATCH_SIZE)),
     )
     baseline.note_source(reading)
     return baseline
