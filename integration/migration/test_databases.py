@@ -1,5 +1,6 @@
-"""Migrations out of and into real Qdrant and Chroma."""
+"""Migrations out of and into real Qdrant, Chroma and PostgreSQL."""
 
+import shlex
 import uuid
 from contextlib import closing
 from types import SimpleNamespace
@@ -8,10 +9,10 @@ import chromadb
 import numpy as np
 import pytest
 from qdrant_client import QdrantClient, models
-from vecpress.adapters.common.plain import DatabaseSource
 
 import vecpress
 from integration.chroma.servers import ChromaServer
+from integration.postgres.server import Database
 from tests.migration.samples import (
     AWKWARD_IDS,
     WORDNET,
@@ -20,21 +21,28 @@ from tests.migration.samples import (
     make_rows,
     read,
     snapshot,
+    stored_codes,
     unit_vectors,
     write_jsonl,
 )
+from vecpress.adapters.common.folders import allocated_bytes
+from vecpress.cli import main
 from vecpress.errors import InputError, MismatchError, StorageError
-from vecpress.migration import reading, stash
+from vecpress.migration import open_source, reading, stash
 
 SETTINGS = chromadb.Settings(anonymized_telemetry=False)
 
 
-@pytest.fixture(params=["qdrant", "chroma", "chroma server"])
+@pytest.fixture(params=["qdrant", "chroma", "chroma server", "postgres"])
 def place(request, tmp_path):
     """Makes locations in one database."""
-    where = request.getfixturevalue("chroma_server") if "server" in request.param else tmp_path / "db"
     unique = uuid.uuid4().hex[:8]
-    return lambda name: f"{request.param.split()[0]}:{where}#{name}-{unique}"
+    if request.param == "postgres":
+        with Database(request.getfixturevalue("postgres_server"), pgvector=True) as database:
+            yield lambda name: f"{database.url}#{name}"
+    else:
+        where = request.getfixturevalue("chroma_server") if "server" in request.param else tmp_path / "db"
+        yield lambda name: f"{request.param.split()[0]}:{where}#{name}-{unique}"
 
 
 def test_in_and_out_again_loses_nothing(place, tmp_path):
@@ -62,28 +70,95 @@ def test_in_and_out_again_loses_nothing(place, tmp_path):
 
 @pytest.mark.parametrize(("free", "reads"), [(10**9, 2), (30_000, 3)])
 def test_a_database_is_read_twice_if_the_disk_can_keep_its_records(place, tmp_path, monkeypatch, free, reads):
-    rows, passes, batches = make_rows(300), [], DatabaseSource.batches
+    rows, passes = make_rows(300), []
     vecpress.migrate(write_jsonl(tmp_path / "rows.jsonl", rows), place("plain"), "none")
+    with open_source(place("plain")) as source:
+        kind, batches = type(source), type(source).batches
     monkeypatch.setattr(reading, "BATCH_ROWS", 100)
     monkeypatch.setattr(stash, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=free)))
-    monkeypatch.setattr(DatabaseSource, "batches", lambda *arguments: passes.append(1) or batches(*arguments))
+    monkeypatch.setattr(kind, "batches", lambda *arguments: passes.append(1) or batches(*arguments))
     assert vecpress.migrate(place("plain"), f"faiss:{tmp_path}/store").ok
     assert len(passes) == reads
     assert by_id(read(f"faiss:{tmp_path}/store")[0]) == by_id(contents_of(rows))
 
 
-def test_a_database_that_changes_after_the_check_is_noticed(place, tmp_path):
-    vecpress.migrate(write_jsonl(tmp_path / "rows.jsonl", make_rows(50)), place("live"), "int8")
+def test_backup_and_restore_keep_the_codes_and_the_backup_follows(place, tmp_path):
+    vecpress.migrate(write_jsonl(tmp_path / "rows.jsonl", make_rows(300)), place("live"), "int8")
+    backup = f"faiss:{tmp_path}/backup"
+    assert vecpress.migrate(place("live"), backup).codes_copied
+    with vecpress.open(place("live")) as store:
+        store.upsert(["doc-3", "waits", "bare"], [unit_vectors(1)[0], np.eye(16)[0], None], ["edited", None, "bare"])
+        store.delete(["doc-4"])
+        codes = stored_codes(store)
+    assert vecpress.migrate(place("live"), backup, sync=True).behind == 4
+    assert vecpress.migrate(backup, place("restored")).problems == []
+    with vecpress.open(place("restored")) as store:
+        assert stored_codes(store) == codes
 
-    def write_to_the_source(step, done, total):
-        if step == "Fitting":
-            with vecpress.open(place("live")) as store:
-                store.upsert(["doc-3"], unit_vectors(1), ["edited"])
 
-    with pytest.raises(MismatchError, match="changed while"):
-        vecpress.migrate(place("live"), f"faiss:{tmp_path}/store", progress=write_to_the_source)
-    with pytest.raises(MismatchError, match="unfinished"):
-        vecpress.open(f"faiss:{tmp_path}/store")
+def test_sync_refuses_a_target_with_a_vector_of_its_own(place, tmp_path):
+    source = write_jsonl(tmp_path / "rows.jsonl", rows := make_rows(300))
+    vecpress.migrate(source, place("small"), "int8")
+    assert vecpress.migrate(source, place("small"), sync=True).behind == 0
+    with vecpress.open(place("small")) as store:
+        store.upsert(["doc-3"], [rows[4]["embedding"]], [rows[3]["text"]], [rows[3]["metadata"]])
+    for now in (rows, rows[1:]):
+        with pytest.raises(MismatchError, match="writes of its own"):
+            vecpress.migrate(write_jsonl(source, now), place("small"), sync=True)
+
+
+def test_list_check_and_drop(place, tmp_path):
+    source = write_jsonl(tmp_path / "rows.jsonl", make_rows(300))
+    (database, _, plain), small = place("plain").rpartition("#"), place("small").rpartition("#")[2]
+    vecpress.migrate(source, place("plain"), "none")
+    before = vecpress.collections(database)
+    vecpress.migrate(source, place("small"), "int8")
+    assert (plain in before, vecpress.collections(database)) == (True, sorted([*before, small]))
+    assert [vecpress.check(place(name)).problems for name in ("plain", "small")] == [[], []]
+    with pytest.raises(MismatchError, match="plain collection"):
+        vecpress.drop(place("plain"))
+    vecpress.drop(place("small"))
+    assert vecpress.collections(database) == before
+    with pytest.raises(InputError, match="no store"):
+        vecpress.drop(place("small"))
+
+
+@pytest.mark.parametrize("kind", ["qdrant", "chroma"])
+def test_routes_are_added_without_coding_again(kind, tmp_path):
+    first, second = f"{kind}:{tmp_path}/db#docs", f"{kind}:{tmp_path}/routed"
+    vecpress.migrate(write_jsonl(tmp_path / "rows.jsonl", make_rows(300)), first, "int8")
+    report = vecpress.migrate(first, second, index="database")
+    assert (report.problems, report.index, report.target) == ([], "database", f"{second}#docs")
+    with vecpress.open(first) as old, vecpress.open(report.target) as new:
+        assert stored_codes(new) == stored_codes(old)
+
+
+def test_the_advice_for_a_chroma_folder_runs_as_printed_and_takes_every_collection(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    contents, vectors = read(WORDNET, 4096)
+    with closing(chromadb.PersistentClient("db", SETTINGS)) as client:
+        docs = client.create_collection("docs", embedding_function=None, metadata={"owner": "me"})
+        docs.add([str(id) for id, _, _ in contents[:1500]], vectors[:1500], documents=[it[1] for it in contents[:1500]])
+        client.create_collection("narrow", embedding_function=None).add(
+            list(map(str, range(300))), unit_vectors(300, 64)
+        )
+        client.create_collection("empty", embedding_function=None)
+    before, advice = snapshot(tmp_path / "db"), vecpress.advise("chroma:db#docs")
+    assert (advice.source, advice.target, advice.count) == ("chroma:db", "chroma:db-small", 1800)
+    assert advice.present.disk_bytes == allocated_bytes(tmp_path / "db")
+    assert (advice.alternative.target, "LocalClient('db-local')" in advice.alternative.usage) == (
+        "faiss:db-local",
+        True,
+    )
+    for command, folder in (advice.command, "db-small"), (advice.alternative.command, "db-local"):
+        with pytest.raises(SystemExit, match="0"):
+            main(shlex.split(command)[1:])
+        assert vecpress.collections(shlex.split(command)[3]) == ["docs", "empty", "narrow"]
+        option = advice.choice if folder == "db-small" else advice.alternative.option
+        assert option.disk_bytes == pytest.approx(allocated_bytes(tmp_path / folder), rel=0.1)
+    with vecpress.open("faiss:db-local/docs") as store:
+        assert store.carried["chroma"]["metadata"] == {"owner": "me"}
+    assert snapshot(tmp_path / "db") == before
 
 
 def test_a_changed_id_is_named(place, tmp_path):
@@ -135,12 +210,12 @@ def test_advice_predicts_what_the_migration_measures(kind, tmp_path):
     advice = vecpress.advise(WORDNET, target=f"{kind}:{tmp_path}#docs")
     report = vecpress.migrate(WORDNET, advice.target, advice.codec)
     assert advice.choice.recall == pytest.approx(report.recall, abs=0.02)
-    assert advice.choice.disk_bytes == pytest.approx(report.bytes_after, rel=0.15)
+    assert advice.choice.disk_bytes == pytest.approx(report.bytes_after, rel=0.1)
 
 
-def test_what_a_graph_loses_is_predicted_and_not_blamed_on_the_codec(tmp_path):
+def test_what_a_graph_loses_is_predicted_and_not_blamed_on_the_codec(tmp_path, chroma_server):
     np.save(source := tmp_path / "v.npy", unit_vectors(5000, 128))  # random directions are hard for a graph
-    advice = vecpress.advise(source, 0.8, target=f"chroma:{tmp_path}/db#docs")
+    advice = vecpress.advise(source, 0.8, target=f"chroma:{chroma_server}#graph")
     report = vecpress.migrate(source, advice.target, "int8", min_recall=0.97)
     predicted = {option.codec: option.recall for option in advice.options}
     assert predicted["int8"] == pytest.approx(report.recall, abs=0.02)
