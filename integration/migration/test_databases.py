@@ -3,7 +3,6 @@
 import shlex
 import uuid
 from contextlib import closing
-from types import SimpleNamespace
 
 import chromadb
 import numpy as np
@@ -28,7 +27,7 @@ from tests.migration.samples import (
 from vecpress.adapters.common.folders import allocated_bytes
 from vecpress.cli import main
 from vecpress.errors import InputError, MismatchError, StorageError
-from vecpress.migration import open_source, reading, stash
+from vecpress.migration import reading
 
 SETTINGS = chromadb.Settings(anonymized_telemetry=False)
 
@@ -66,20 +65,6 @@ def test_in_and_out_again_loses_nothing(place, tmp_path):
                 vecpress.migrate(source, target, "float32" if codec == "none" else "none")
         source = target
     assert by_id(read(source)[0]) == by_id(contents_of(rows))
-
-
-@pytest.mark.parametrize(("free", "reads"), [(10**9, 2), (30_000, 3)])
-def test_a_database_is_read_twice_if_the_disk_can_keep_its_records(place, tmp_path, monkeypatch, free, reads):
-    rows, passes = make_rows(300), []
-    vecpress.migrate(write_jsonl(tmp_path / "rows.jsonl", rows), place("plain"), "none")
-    with open_source(place("plain")) as source:
-        kind, batches = type(source), type(source).batches
-    monkeypatch.setattr(reading, "BATCH_ROWS", 100)
-    monkeypatch.setattr(stash, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=free)))
-    monkeypatch.setattr(kind, "batches", lambda *arguments: passes.append(1) or batches(*arguments))
-    assert vecpress.migrate(place("plain"), f"faiss:{tmp_path}/store").ok
-    assert len(passes) == reads
-    assert by_id(read(f"faiss:{tmp_path}/store")[0]) == by_id(contents_of(rows))
 
 
 def test_backup_and_restore_keep_the_codes_and_the_backup_follows(place, tmp_path):

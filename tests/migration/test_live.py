@@ -1,6 +1,7 @@
 """Sources that are written to, `sync=True`, and whole databases. integration/migration does it on real databases."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +9,9 @@ import pytest
 import vecpress
 from tests.migration.samples import Stop, by_id, make_rows, read, snapshot, stored_codes, unit_vectors, write_jsonl
 from vecpress.errors import InputError, MismatchError, StorageError
-from vecpress.migration import reading, sync
+from vecpress.migration import reading, stash, sync
 from vecpress.migration.differences import DifferenceFinder
+from vecpress.migration.sources import StoreSource
 from vecpress.migration.writing import StoreWriter
 
 LIVE, COPY = "faiss:live", "faiss:copy"
@@ -82,6 +84,21 @@ def test_a_file_is_written_from_one_state_of_a_live_source(live):
     before = by_id(read(LIVE)[0])
     report = vecpress.migrate(LIVE, "out.parquet", progress=lambda step, *_: step == "Indexing" and change(live))
     assert (report.ok, by_id(read("out.parquet")[0])) == (True, before)
+
+
+@pytest.mark.parametrize(("free", "reads"), [(10**9, 2), (30_000, 3)])
+def test_a_slow_source_is_read_twice_if_the_disk_can_keep_its_records(monkeypatch, free, reads):
+    passes, batches = [], StoreSource.batches
+    monkeypatch.setattr(stash, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=free)))
+    monkeypatch.setattr(StoreSource, "batches", lambda *arguments: passes.append(1) or batches(*arguments))
+    assert (migrate().ok, len(passes)) == (True, reads)
+
+
+def test_without_room_for_that_a_file_refuses_a_source_that_changes(live, monkeypatch, tmp_path):
+    monkeypatch.setattr(stash, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=0)))
+    with pytest.raises(MismatchError, match="changed while"):
+        vecpress.migrate(LIVE, "out.parquet", progress=lambda step, *_: step == "Indexing" and change(live))
+    assert [path.name for path in tmp_path.iterdir()] == ["live"]
 
 
 @pytest.mark.parametrize("codec", ["int8", None])

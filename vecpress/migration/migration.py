@@ -166,7 +166,7 @@ class _Migration:
         with (
             closing(choose_target(destination, choices)) as sink,
             open_source(origin, options) as records,
-            closing(Stash(sink.stash_folder if records.reads_slowly else None)) as stash,
+            closing(Stash(sink.stash_folder(records, origin))) as stash,
         ):
             sink.admit(records, origin, options)
             bytes_before = records.disk_bytes()

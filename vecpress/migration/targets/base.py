@@ -75,10 +75,9 @@ class Target(ABC):
     def __init__(self, location: Location, choices: Choices) -> None:
         self.location, self.choices, self.last_pass = location, choices, LastPass()
 
-    @property
-    def stash_folder(self) -> Path | None:
-        """A folder on the target's disk, if a copy of a slow source is worth keeping there."""
-        return nearest_folder(self.location)
+    def stash_folder(self, source: Source, origin: Location) -> Path | None:
+        """A folder on the target's disk, if a temporary copy of the source is worth keeping there."""
+        return None
 
     def admit(self, source: Source, origin: Location, options: SourceOptions) -> None:
         """Meet the source, and refuse what can be told before it is read."""

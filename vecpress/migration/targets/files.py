@@ -17,9 +17,11 @@ from vecpress.migration.readback import Readback
 from vecpress.migration.reading import Pass
 from vecpress.migration.reports import Verification
 from vecpress.migration.scan import Scan
-from vecpress.migration.targets.base import PLAIN, Choices, Target, file_figures
+from vecpress.migration.sources import is_file
+from vecpress.migration.targets.base import PLAIN, Choices, Target, file_figures, nearest_folder
 from vecpress.migration.verification import check, record_losses
 from vecpress.records import Batch
+from vecpress.sources.base import Source
 from vecpress.sources.files import open_file
 from vecpress.sources.files.base import FOLDER_KEY, FORMAT_VERSION, FileWriter
 from vecpress.store.fitting import fit
@@ -44,6 +46,10 @@ class FileTarget(Target):
 
     @abstractmethod
     def _writer(self, scan: Scan, header: dict[str, Any]) -> FileWriter: ...
+
+    def stash_folder(self, source: Source, origin: Location) -> Path | None:
+        """A database may change meanwhile, and a file must be written from one state of it."""
+        return nearest_folder(self.location) if source.reads_slowly or not is_file(origin) else None
 
     def prepare(self, scan: Scan) -> None:
         self.codec = self._choose_codec(scan)

@@ -32,7 +32,6 @@ class FinishedTarget(Target):
     """Passes if it holds exactly the source's records, in the way that was asked for. Anything else is refused."""
 
     was_finished = True
-    stash_folder = None
 
     def __init__(self, location: Location, choices: Choices) -> None:
         super().__init__(location, choices)

@@ -47,10 +47,9 @@ class StoreTarget(Target):
         self._target: StoreSource | None = None
         self.is_occupied = self._look()
 
-    @property
-    def stash_folder(self) -> Path | None:
+    def stash_folder(self, source: Source, origin: Location) -> Path | None:
         """Writing to a database takes so much longer than reading that a second read costs little."""
-        return None if self._backend.has_collections else nearest_folder(self.location)
+        return nearest_folder(self.location) if source.reads_slowly and not self._backend.has_collections else None
 
     def _look(self) -> bool:
         """Note what an earlier run left, and say whether anything else is there."""
