@@ -24,6 +24,7 @@ from vecpress.migration.sources import StoreSource, is_file
 from vecpress.migration.targets.base import PLAIN, Choices, LastPass, Target, nearest_folder
 from vecpress.migration.verification import check, extra_ids, record_faults, record_losses
 from vecpress.migration.writing import StoreWriter, carried_from
+from vecpress.sources.base import Source
 from vecpress.store.fitting import DEFAULT_CODEC, MIN_SAMPLE
 
 logger = logging.getLogger(__name__)
