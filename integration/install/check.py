@@ -99,7 +99,7 @@ def check_oldest(wheel: Path) -> None:
     environment.main_job("core", *EXTRAS)
     frameworks = [f"integration/frameworks/test_{name}.py" for name in ("langchain", "llama_index", "haystack")]
     environment.pytest(
-        *("tests", "integration/databases", *frameworks),
+        *("tests", "integration/chroma", "integration/qdrant", *frameworks),
         *(f"--ignore={path}" for path in TRAINING_TESTS),
         # These compare with the frameworks' own stores, whose old releases filter missing keys and dates otherwise.
         "--deselect=integration/frameworks/test_llama_index.py::test_each_database",

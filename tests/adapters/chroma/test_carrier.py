@@ -1,19 +1,37 @@
 import numpy as np
 import pytest
 
-import vecpress
-from vecpress.adapters.chroma.carrier import Carrier
-from vecpress.routing.routes import Route
+from vecpress.adapters.chroma.carrier import FOREIGN, CodeCarrier, Format1Carrier, RouteCarrier, is_ours
+
+SIZES = [1, 14, 15, 16, 31, 32, 33, 34, 100]
 
 
-@pytest.mark.parametrize("metric", ["cosine", "l2"])
-@pytest.mark.parametrize("code_size", [1, 15, 16, 31, 32, 33, 34, 100])
-def test_codes_come_back_and_distances_hardly_change(metric, code_size):
-    random, carrier = np.random.default_rng(0), Carrier(Route(vecpress.codec("float32", 16, metric)), code_size)
-    routes, codes = random.standard_normal((50, 16), np.float32), random.integers(0, 256, (50, code_size), np.uint8)
-    routes[0], codes[1], codes[2] = 0, 0, 255
-    has_vector = random.random(50) < 0.5
-    embeddings = carrier.pack(routes, codes, has_vector)
-    assert all(map(np.array_equal, carrier.unpack(embeddings), (codes, has_vector)))
-    assert embeddings == pytest.approx(carrier.queries(routes), rel=0.008 if metric == "cosine" else 4e-5, abs=1e-16)
+def some_codes(size):
+    codes = np.random.default_rng(0).integers(0, 256, (50, size), np.uint8)
+    codes[1], codes[2] = 0, 255
+    return codes
+
+
+@pytest.mark.parametrize("kind", [RouteCarrier, Format1Carrier])
+@pytest.mark.parametrize(("bytes_per_float", "error"), [(1, 4e-5), (2, 0.008)])
+@pytest.mark.parametrize("size", SIZES)
+def test_codes_come_back_and_routes_hardly_change(kind, bytes_per_float, error, size):
+    carrier, routes = kind(16, bytes_per_float, size), np.random.default_rng(0).standard_normal((50, 16), np.float32)
+    routes[0] = 0
+    embeddings = carrier.write(routes, 1, some_codes(size))
+    assert np.array_equal(carrier.read(embeddings, size), some_codes(size))
+    assert set(carrier.flags(embeddings)) == {1}
+    assert embeddings == pytest.approx(np.pad(routes, [(0, 0), (0, carrier.width - 16)]), rel=error, abs=1e-16)
     assert np.square(embeddings).min() > np.finfo(np.float32).smallest_normal
+    assert is_ours(embeddings)
+    assert not is_ours(routes)
+    assert not is_ours(np.float32(np.float16(routes)))
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_packed_codes_come_back_from_floats_whose_distances_are_finite(size):
+    carrier = CodeCarrier(size)
+    embeddings = carrier.write(np.empty((50, 0)), 7, some_codes(size))
+    assert np.array_equal(carrier.read(embeddings, size), some_codes(size))
+    assert (set(carrier.flags(embeddings)), set(carrier.flags(np.ones_like(embeddings)))) == ({7}, {FOREIGN})
+    assert np.finfo(np.float32).smallest_normal < np.square(embeddings).min() <= np.square(embeddings).max() < 1e21

@@ -21,4 +21,4 @@ def test_no_two_ids_share_a_text(integer_marks):
 @settings(derandomize=True)
 @given(st.dictionaries(KEYS, VALUES))
 def test_metadata_are_rebuilt_from_their_fields(metadata):
-    assert to_content(1, "text", to_fields(metadata, for_filters=True)) == (1, "text", metadata)
+    assert to_content(1, "text", to_fields(metadata, mark_lists=True, mark_dates=True)) == (1, "text", metadata)

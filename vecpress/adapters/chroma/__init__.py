@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from vecpress.adapters.backend import Backend, Footprint, Location, with_options
-from vecpress.adapters.chroma import sizes
+from vecpress.adapters.chroma import names, sizes
 from vecpress.adapters.chroma.database_file import DATABASE_FILE, DUCKDB_FILE
-from vecpress.adapters.chroma.names import is_bookkeeping
 from vecpress.adapters.chroma.settings import CARRIED_KEY
 from vecpress.adapters.manifest import Manifest
 from vecpress.adapters.protocol import Adapter
@@ -44,7 +43,7 @@ class ChromaBackend(Backend):
         from vecpress.adapters.chroma.connect import connection_to
 
         with closing(connection_to(location)) as connection, connection.failures.during("list"):
-            return sorted(name for name in connection.names() if not is_bookkeeping(name))
+            return names.listed(connection.names())
 
     def drop(self, location: Location) -> None:
         from vecpress.adapters.chroma.bookkeeping import drop_named

@@ -67,6 +67,8 @@ class ChromaAdapter(Adapter):
         self._failures, self.location = connection.failures, connection.failures.location
         if "space" in self._hnsw:
             raise InputError("hnsw cannot set the space, which follows from metric=")
+        if unknown := self._hnsw.keys() - {*settings.DEFAULT_GRAPH, "num_threads", "batch_size"}:
+            raise InputError(f"Chroma's hnsw has no setting {unknown.pop()!r}")
         if names.is_bookkeeping(name):
             raise InputError(f"{self.location} is part of a store, and cannot be opened by itself")
         self._table: Table | None = None
@@ -84,6 +86,8 @@ class ChromaAdapter(Adapter):
     def load(self) -> Manifest | None:
         with self._failures.during("open"):
             table = self._open()
+            if table and table.collection.name == names.retired_name(self._name):
+                table = self._reinstate(table)
         if table:
             manifest = table.companion.manifest
             self._loaded = replace(
@@ -179,7 +183,7 @@ class ChromaAdapter(Adapter):
         disk_bytes, layout = None, self._opened.layout
         if isinstance(self._connection, Folder):
             with self._failures.during("read"):
-                if sum(not names.is_bookkeeping(name) for name in self._connection.file.names()) == 1:
+                if len(names.listed(self._connection.file.names())) == 1:
                     disk_bytes = allocated_bytes(self._connection.original)
         return {"codes": layout.place.removeprefix("format-1-"), "disk_bytes": disk_bytes}
 
@@ -231,6 +235,13 @@ class ChromaAdapter(Adapter):
                 self._table = table = Table(connection, collection, companion, isinstance(kept, Companion), states)
         self._checked_at = asked
         return table
+
+    def _reinstate(self, table: Table) -> Table | None:
+        """Give the collection its name back, unless the rebuild that took it is still alive."""
+        with self._connection.exclusive(names.key_of(table.companion.manifest.uid)):
+            if not self._connection.find(self._name):
+                self._connection.call(table.collection.modify, self._name)
+            return self._open()
 
     def _find(self) -> Collection | None:
         collection, known = self._connection.find(self._name), self._table

@@ -20,6 +20,7 @@ from vecpress.adapters import format_1
 from vecpress.adapters.chroma import names, settings
 from vecpress.adapters.chroma.connect import connection_of
 from vecpress.adapters.chroma.connection import ClientAPI, Collection, Connection, NotFoundError
+from vecpress.adapters.chroma.embedded import LOCK_FILE
 from vecpress.adapters.chroma.layouts import Layout
 from vecpress.adapters.chroma.names import is_bookkeeping as is_bookkeeping
 from vecpress.adapters.chroma.records import Records
@@ -205,6 +206,9 @@ def drop_named(connection: Connection, name: str) -> None:
             if found := connection.find(each):
                 drop(connection, found)
         sweep(connection)
+        if connection.folder and not any(map(is_bookkeeping, connection.names())):
+            with suppress(OSError):  # Windows keeps an open file
+                (connection.folder / LOCK_FILE).unlink()
 
 
 def keeps_embeddings(connection: Connection, space: str) -> bool:

@@ -19,12 +19,13 @@ from vecpress.adapters.chroma.connection import ClientAPI, Collection, Connectio
 from vecpress.adapters.chroma.database_file import DatabaseFile, has_database, position, process_lock
 from vecpress.adapters.chroma.journal import Journal
 from vecpress.adapters.common.failures import Failures
-from vecpress.adapters.common.folders import check_room, stamp_of
+from vecpress.adapters.common.folders import stamp_of
 from vecpress.errors import FormatError, StorageError, UnsupportedError
 from vecpress.extras import requires_extra
 
 with requires_extra("chroma"):
     import chromadb
+    from chromadb.api import ServerAPI
     from chromadb.api.shared_system_client import SharedSystemClient
 
 LOCK_FILE = "vecpress.lock"
@@ -93,12 +94,15 @@ class Embedded(Connection):
         if self._joined is None:
             with _starting:
                 self._joined = self._joined or self._join()
-        if self._joined.process != os.getpid():
+        return self._unforked(self._joined)
+
+    def _unforked(self, engine: _Engine) -> _Engine:
+        if engine.process != os.getpid():
             raise StorageError(
                 f"{self.failures.location} was opened before this process was forked, and Chroma's threads are gone; "
                 "start workers with spawn, or use a server"
             )
-        return self._joined
+        return engine
 
     def _join(self) -> _Engine:
         lock = process_lock(self.folder) if self.folder else threading.RLock()
@@ -182,7 +186,6 @@ class Folder(Embedded):
     @contextmanager
     def writing(self, collection: Collection) -> Iterator[None]:
         self.before_reading(collection)
-        check_room(self.folder)
         loaded, path = self._engine.loaded[str(collection.id)], self._stamp_path(str(collection.id))
         try:
             with Path(path).open("ab") as file:
@@ -267,7 +270,11 @@ class Folder(Embedded):
         running, place = SharedSystemClient._identifier_to_system, self.folder.resolve()
         persistent = [system.settings for system in list(running.values()) if system.settings.is_persistent]
         settings = next((each for each in persistent if Path(each.persist_directory).resolve() == place), None)
-        if settings:
+        if settings and not has_database(self.folder):  # it was deleted under that engine
+            del running[settings.persist_directory]
+        elif settings:
+            if engine := _engines.get(running[settings.persist_directory].instance(ServerAPI)):
+                self._unforked(engine)
             return chromadb.PersistentClient(settings.persist_directory, settings)
         with self._reading_file() as file:
             if file and self._copy_of:

@@ -1,5 +1,6 @@
 """Filters in Chroma's JSON."""
 
+import re
 from collections.abc import Container
 from datetime import datetime
 from typing import Any
@@ -13,6 +14,7 @@ from vecpress.records.filters import DOCUMENT, ORDERS, Comparison
 
 # Chroma turns a filter into one SQL statement, whose size SQLite limits. A larger filter is left to the store.
 MAX_TERMS, MAX_VALUES = 100, 10_000
+_DOCUMENT = "#document"  # stands for the text in a clause, until `as_arguments` sets those tests apart
 _OPPOSITES = {"$eq": "$ne", "$in": "$nin", "$contains": "$not_contains", "$regex": "$not_regex"}
 _OPPOSITES |= {negative: positive for positive, negative in _OPPOSITES.items()}
 
@@ -32,7 +34,7 @@ class ChromaFilters(FilterTranslator):
 
     def bound(self, where: Filter | None, sure: bool = False) -> Condition:
         condition = super().bound(where, sure)
-        if isinstance(condition, dict) and self._share(condition) > 1:
+        if isinstance(condition, dict) and (self._share(condition) > 1 or any(map(_is_mixed, _conjuncts(condition)))):
             return not sure
         return condition
 
@@ -96,11 +98,11 @@ class ChromaFilters(FilterTranslator):
         return self.any_of(parts)
 
     def _in_document(self, test: Comparison, sure: bool) -> Condition:
-        """A removed document is empty in Chroma, and SQLite's LIKE stops at a null character."""
-        if test.operator == "substring" and test.value and "\0" not in test.value and len(test.value) < MAX_VALUES:
-            return {"#document": {"$contains": test.value}}
+        """A removed document is empty in Chroma. Its `$contains` stops at a null character, and its `$regex` does not."""
+        if test.operator == "substring" and 0 < len(test.value) < MAX_VALUES:
+            return {_DOCUMENT: {"$regex": re.sub(r"[^\w ]", lambda sign: f"\\x{{{ord(sign[0]):x}}}", test.value)}}
         if test.operator == "regex" and not test.value.search(""):
-            return {"#document": {"$regex": test.value.pattern}}
+            return {_DOCUMENT: {"$regex": test.value.pattern}}
         return not sure
 
     def _range(self, field: str, operator: str, bound: Number, sure: bool) -> Condition:
@@ -113,3 +115,30 @@ class ChromaFilters(FilterTranslator):
         if key in (self.AND, self.OR):
             return sum(map(self._share, operand))
         return max(1 / MAX_TERMS, len(operand.get("$in") or operand.get("$nin") or ()) / MAX_VALUES)
+
+
+def as_arguments(clause: Clause | None) -> dict[str, Clause | None]:
+    """For `get` and `query`, which take the tests of the text apart from the others."""
+    parts = _conjuncts(clause) if clause else []
+    on_text = [_without_field(part) for part in parts if _DOCUMENT in _fields(part)]
+    others = [part for part in parts if _DOCUMENT not in _fields(part)]
+    joined = ({"$and": own} if len(own) > 1 else own[0] if own else None for own in (others, on_text))
+    return dict(zip(("where", "where_document"), joined, strict=True))
+
+
+def _conjuncts(clause: Clause) -> list[Clause]:
+    return [each for part in clause["$and"] for each in _conjuncts(part)] if "$and" in clause else [clause]
+
+
+def _fields(clause: Clause) -> set[str]:
+    [(key, operand)] = clause.items()
+    return set().union(*map(_fields, operand)) if key in ("$and", "$or") else {key}
+
+
+def _is_mixed(clause: Clause) -> bool:
+    return _fields(clause) > {_DOCUMENT}
+
+
+def _without_field(clause: Clause) -> Clause:
+    [(key, operand)] = clause.items()
+    return dict(operand) if key == _DOCUMENT else {key: list(map(_without_field, operand))}

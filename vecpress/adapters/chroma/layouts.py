@@ -53,6 +53,7 @@ class Layout:
     place: Place  # of the codes
     route_width: int = 0
     bytes_per_float: int = 0  # of a route, that may carry code
+    bounded: bool = False  # whether its coordinates lie in about [-1, 1]
     size: int = 0  # of a code without its tag, as it was planned
     kinds: list[tuple[str, int]] = field(default_factory=list)  # each tag in hex, and the size of its codes
     ids: str = "marked"  # a key of `SPELLINGS`; "undecided" in a plain collection until its first write
@@ -69,6 +70,7 @@ class Layout:
             place=place,
             route_width=route.width if route else 0,
             bytes_per_float=1 if needs_digits else 2,
+            bounded=route is not None and route.bounded,
             size=max(manifest.code_size - TAG_BYTES, 0),
             ids="undecided" if place == "plain" else "marked",
             list_fields=[] if manifest.index == "database" and place != "plain" else None,
@@ -148,7 +150,8 @@ class Packer(ABC):
         routes = rows.routes if width and rows.routes is not None else np.zeros((len(rows), width), np.float32)
         if not width or None not in rows.codes:
             return routes
-        noise = np.random.default_rng().standard_normal(routes.shape, np.float32) * width**-0.5
+        noise = np.random.default_rng().standard_normal(routes.shape, np.float32)
+        noise *= 0.25 if self._layout.bounded else width**-0.5
         return np.where(np.array([code is None for code in rows.codes])[:, None], noise, routes)
 
 

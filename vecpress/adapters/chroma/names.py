@@ -2,10 +2,12 @@
 
 import re
 import uuid
+from collections.abc import Iterable
 
 import xxhash
 
 _BOOKKEEPING = re.compile(r"vecpress-((codec|lock|draft|retired)-[0-9a-f]{32}|probe-[0-9a-f]{16}|[0-9a-f]{32})(-.*)?")
+_RETIRED = re.compile(r"vecpress-retired-[0-9a-f]{32}-(.{1,399})")
 _OWNED = re.compile(r"vecpress-([0-9a-f]{32})(-.*)?")
 
 
@@ -38,5 +40,11 @@ def retired_name(name: str) -> str:
     return _beside(name, "retired")
 
 
+def listed(names: Iterable[str]) -> list[str]:
+    """The collections' names without the bookkeeping. A store that has been left retired counts under its own."""
+    own = {found[1] if (found := _RETIRED.fullmatch(name)) else name for name in names}
+    return sorted(name for name in own if not is_bookkeeping(name))
+
+
 def _beside(name: str, role: str) -> str:
-    return f"{name}-{role}" if owner_of(name) else f"vecpress-{role}-{key_of(name)}"
+    return f"{name}-{role}" if owner_of(name) else f"vecpress-{role}-{key_of(name)}-{name[:400].rstrip('._-')}"

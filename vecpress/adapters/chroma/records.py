@@ -20,8 +20,10 @@ from vecpress.adapters.chroma.connection import (
     Result,
 )
 from vecpress.adapters.chroma.fields import NO_DOCUMENT, URI, Fields
+from vecpress.adapters.chroma.filters import as_arguments
 from vecpress.adapters.common.batches import JSON_BYTES_PER_NUMBER, by_count, by_size
 from vecpress.adapters.common.filter_translation import Clause
+from vecpress.adapters.common.folders import check_room
 from vecpress.arrays import Floats
 from vecpress.errors import FormatError
 
@@ -83,7 +85,9 @@ class Records:
         while True:
             start = max(end - overlap, 0)
             ids = self._connection.within_limits(
-                lambda: self._call("get", where=where, limit=self._connection.limit(PAGE), offset=start, include=[])  # noqa: B023
+                lambda: self._call(
+                    "get", **as_arguments(where), limit=self._connection.limit(PAGE), offset=start, include=[]
+                )  # noqa: B023
             )["ids"]
             if start and (not ids or ids[0] not in recent):
                 overlap *= 4
@@ -112,7 +116,7 @@ class Records:
         def ask(part: Floats) -> list[Page]:
             most = min(count, self._connection.limit(RESULTS))
             try:
-                found = _patiently(self._call)("query", part, n_results=most, where=where, include=columns)
+                found = _patiently(self._call)("query", part, n_results=most, **as_arguments(where), include=columns)
             except Exception as error:
                 if not _is_lost(error):
                     raise
@@ -169,6 +173,8 @@ class Records:
                     documents if documents.count(None) < len(documents) else None,
                 )
 
+        if rows and self._connection.folder:
+            check_room(self._connection.folder)
         self._in_parts(len(rows), write, RECORDS)
 
     def delete(self, ids: list[str]) -> None:
@@ -216,7 +222,7 @@ class Records:
         try:
             return self._connection.call(getattr(self.collection, method), *arguments, **options)
         except Exception as error:
-            if "hnsw segment" not in str(error) or _is_lost(error):
+            if "hnsw segment reader" not in str(error) or _is_lost(error):
                 raise
             failures = self._connection.failures
             raise FormatError(

@@ -153,6 +153,9 @@ class _StoredFunction:
     def validate_config(self, config: Any) -> None:
         pass
 
+    def validate_config_update(self, old: Any, new: Any) -> None:
+        pass
+
     def is_legacy(self) -> bool:
         return False
 

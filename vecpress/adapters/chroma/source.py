@@ -219,7 +219,7 @@ class _FolderSource(_ChromaSource):
     def disk_bytes(self) -> int | None:
         """Collections share a file, so this is known only of one that is alone in its folder."""
         with process_lock(self._file.folder):
-            is_alone = sum(not names.is_bookkeeping(name) for name in self._file.names()) == 1
+            is_alone = len(names.listed(self._file.names())) == 1
         return allocated_bytes(self._file.folder) if is_alone else None
 
     def _pages(self, size: int) -> Iterator[Page]:

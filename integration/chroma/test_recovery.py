@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import vecpress
-from tests.store.model import embeddings, exact_scores, recall
-from vecpress.adapters.chroma.graph_files import HEADER, ID_MAP, NODES, UPPER_LINKS, graph_folder
+from vecpress.adapters.chroma.graph_files import HEADER, ID_MAP, NODES, UPPER_LINKS
 from vecpress.errors import StorageError
+from vecpress.testing.model import embeddings, exact_scores, recall
 
 FILES = [HEADER, NODES, UPPER_LINKS, ID_MAP]  # in the order that Chroma writes them
 VECTORS = embeddings(3200, 24)
@@ -21,19 +21,19 @@ def stopped_write(store, folder, ids, rows):
 
     Returns the graph's folder and its files from before.
     """
-    graph = graph_folder(folder, store.adapter._records._id)
-    before, upsert = {path.name: path.read_bytes() for path in graph.iterdir()}, chromadb.Collection.upsert
+    [graph] = folder.glob("*/")
+    before, add = {path.name: path.read_bytes() for path in graph.iterdir()}, chromadb.Collection.add
 
     def blocked(*arguments):
         (graph / ID_MAP).unlink(missing_ok=True)
         (graph / ID_MAP).mkdir()
         try:
-            upsert(*arguments)
+            add(*arguments)
         finally:
             (graph / ID_MAP).rmdir()
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(StorageError, match="cannot write"):  # noqa: PT012
-        patch.setattr(chromadb.Collection, "upsert", blocked)
+        patch.setattr(chromadb.Collection, "add", blocked)
         store.upsert(ids, VECTORS[rows], list(map(str, rows)))
     return graph, before
 
@@ -59,7 +59,7 @@ def stopped(tmp_path_factory):
         rows.update(new := {id: first_row + n for n, id in enumerate(ids)})
         return list(new), list(new.values())
 
-    with vecpress.open(f"chroma:{folder}#docs", codec="float32", dim=24) as store:
+    with vecpress.open(f"chroma:{folder}#docs", codec="float32", dim=24, index="database") as store:
         for ids, first_row, deleted in (range(900), 0, [5]), (range(900, 1000), 900, []), ([], 0, range(6, 50)):
             ids, new = put(ids, first_row)
             store.upsert(ids, VECTORS[new], list(map(str, new)))
@@ -70,10 +70,11 @@ def stopped(tmp_path_factory):
         store.upsert(ids, VECTORS[new], list(map(str, new)))
         store.delete([5000])
         del rows[5000]
-        graph, before = stopped_write(store, folder, *put(range(950, 2950), 1100))
+        graph, before = stopped_write(store, folder, *put(range(1000, 3000), 1100))
     whole = tmp_path_factory.mktemp("whole") / "copy"
     shutil.copytree(folder, whole)
-    vecpress.open(f"chroma:{whole}#docs").close()
+    with vecpress.open(f"chroma:{whole}#docs") as store:
+        assert len(store) == len(rows)
     after = {name: (graph / name).read_bytes() for name in FILES[:-1]}
     return folder, graph.name, before, after | {ID_MAP: (whole / graph.name / ID_MAP).read_bytes()}, rows
 
@@ -110,7 +111,7 @@ def test_the_users_own_client_recovers_too_and_chroma_alone_would_not(stopped, t
 
 
 def test_the_very_first_save(tmp_path):
-    with vecpress.open(f"chroma:{tmp_path}#docs", codec="float32", dim=24) as store:
+    with vecpress.open(f"chroma:{tmp_path}#docs", codec="float32", dim=24, index="database") as store:
         store.upsert([0], VECTORS[0], ["0"])
         graph, _ = stopped_write(store, tmp_path, range(1, 1100), list(range(1, 1100)))
     (graph / ID_MAP).touch()
