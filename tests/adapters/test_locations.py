@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 import vecpress
-from vecpress.adapters.locations import Location, parse_location
+from vecpress.adapters.backend import Location
+from vecpress.adapters.registry import parse_location
 from vecpress.errors import InputError, MismatchError
 
 
@@ -28,7 +29,6 @@ def test_parsing(text, location):
         7,
         "faiss:",
         "faiss:a\0",
-        "qdrant:./db",
         "chroma:./db#",
         "chroma:#docs",
         "chroma:ftp://localhost#docs",
@@ -49,7 +49,7 @@ def test_what_is_not_a_store_is_refused_and_left_alone(tmp_path):
     for location in f"faiss:{tmp_path}", f"faiss:{tmp_path / 'index.faiss'}", tmp_path / "index.faiss":
         with pytest.raises(MismatchError, match="vecpress migrate"):
             vecpress.open(location)
-    with pytest.raises(InputError, match="begins with faiss:"):
+    with pytest.raises(InputError, match="begins with one of faiss:"):
         vecpress.open(tmp_path / "new")
     assert [path.name for path in tmp_path.iterdir()] == ["index.faiss"]
 
@@ -63,3 +63,8 @@ def test_bad_options_create_nothing(tmp_path, options):
     with pytest.raises(InputError):
         vecpress.open(f"faiss:{tmp_path / 'store'}", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_collection_must_be_named_to_be_opened(tmp_path):
+    with pytest.raises(InputError, match="#name"):
+        vecpress.open(f"chroma:{tmp_path}")

@@ -11,13 +11,15 @@ import numpy as np
 import xxhash
 
 import vecpress
-from vecpress.testing.model import embeddings
+from tests.store.dict_adapter import DictAdapter
 from vecpress import blobs
-from vecpress.adapters.description import Description
-from vecpress.adapters.locations import parse_location
+from vecpress.adapters import format_1
+from vecpress.adapters.manifest import Manifest
+from vecpress.adapters.registry import parse_location
 from vecpress.index import VectorIndex
 from vecpress.records import matches, parse_filter
 from vecpress.routing.choice import choose_route
+from vecpress.testing.model import embeddings
 
 DIM = 24
 FIXTURES = Path(__file__).parents[1] / "codecs" / "fixtures" / "version-1"
@@ -84,11 +86,17 @@ def codec_state(data):
 
 
 def description(data):
-    found = Description.from_bytes(_patched(_descriptions(), data))
-    _use(found.codec)
-    if found.route:
-        assert found.route.of_queries(embeddings(2, found.dim)).shape == (2, found.route.width)
-        assert found.route.candidates(10, 1000) >= 10
+    converted = format_1.convert(_patched(_descriptions(), data), None)
+    _use_store(converted.manifest, converted.states)
+
+
+def manifest(data):
+    text, states = _manifests()[data[0] % 2 if data else 0]
+    fields = json.loads(text)
+    for _, place, value in PATCH.iter_unpack(data[1 : 1 + (min(len(data), 25) - 1) // PATCH.size * PATCH.size]):
+        holder, key = (leaves := list(_leaves(fields)))[place % len(leaves)]
+        holder[key] = ODD_VALUES[value % len(ODD_VALUES)]
+    _use_store(Manifest.from_json(json.dumps(fields)), states)
 
 
 def index_file(data):
@@ -111,7 +119,7 @@ TARGETS = {
     "where": (where, [json.dumps(each).encode() for each in FILTERS]),
     **{
         target.__name__: (target, [bytes([n]) + PATCH.pack(n, 7 * n, n) for n in range(27)])
-        for target in (codec_state, description, index_file)
+        for target in (codec_state, description, manifest, index_file)
     },
 }
 
@@ -130,6 +138,14 @@ def _use(codec):
         assert codes.shape == (3, codec.code_size)
         assert codec.decode(codes).shape == vectors.shape
         assert codec.score(vectors, codes).shape == (3, 3)
+
+
+def _use_store(manifest, states):
+    (adapter := DictAdapter()).save(manifest, states)
+    store = vecpress.Store(adapter, migration={})
+    if store.dim and store.dim <= 256:
+        store.upsert(range(3), vectors := embeddings(3, store.dim))
+        assert len(store.search(vectors)) == 3
 
 
 def _patched(originals, data):
@@ -201,7 +217,17 @@ def _codec_states():
 def _descriptions():
     sample = embeddings(400, DIM)
     routes = [choose_route(codec, sample, width=None if codec.name == "clark" else 8) for codec in _codecs()]
-    return [Description(codec=route.codec, route=route, model="m").to_bytes() for route in routes]
+    parts = [{"codec": route.codec.to_bytes(), "route": route.to_bytes()} for route in routes]
+    arrays = [{name: np.frombuffer(data, np.uint8) for name, data in each.items()} for each in parts]
+    return [blobs.pack("store", {"model": "m"}, each) for each in arrays]
+
+
+@cache
+def _manifests():
+    adapters = DictAdapter(), DictAdapter()
+    vecpress.Store(adapters[0], codec="int4", refine="int8", sample=embeddings(400, DIM))
+    vecpress.Store(adapters[1], codec="int4", route_width=8, sample=embeddings(400, DIM))
+    return [(adapter.manifest.to_json(), adapter.states) for adapter in adapters]
 
 
 @cache

@@ -5,11 +5,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import vecpress
-from vecpress.testing.model import embeddings, exact_scores
 from vecpress import blobs
 from vecpress.errors import FormatError, InputError
 from vecpress.routing.choice import choose_route
 from vecpress.routing.routes import load_route, on_byte_grid
+from vecpress.testing.model import embeddings, exact_scores
 
 METRICS = ["cosine", "dot", "l2"]
 

@@ -1,4 +1,4 @@
-"""Writes the committed local stores of format version 1 and their answers: python -m tests.store.make_fixtures
+"""Writes the committed local stores of format version 2 and their answers: python -m tests.store.make_fixtures
 
 Once a version is released its fixtures are never made again: they stand for the stores that users have.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 import vecpress
 from vecpress.testing.model import embeddings
 
-FOLDER = Path(__file__).parent / "fixtures" / "version-1"
+FOLDER = Path(__file__).parent / "fixtures" / "version-2"
 DIM = 24
 STORES = {
     "trellis": {"codec": "trellis", "refine": "int8"},
@@ -49,7 +49,7 @@ def main():
             with vecpress.open(f"faiss:{folder}", sample=vectors, model="example", **options) as store:
                 rows = len(vectors) if "partitioned" in name else 150
                 store.upsert(range(rows), vectors[:rows], metadata=[{"n": n} if n < 150 else {} for n in range(rows)])
-            with vecpress.open(f"faiss:{folder}") as store:  # these stay in the journal
+            with vecpress.open(f"faiss:{folder}") as store:  # these come after the saved index
                 store.upsert(*ODD_RECORDS)
                 store.delete([0])
                 expected = {"queries": queries, "answers": answers(store, queries)}

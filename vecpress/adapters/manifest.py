@@ -4,7 +4,9 @@ import json
 import uuid
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Self, get_args
+from functools import cache
+from types import UnionType
+from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from vecpress import blobs
 from vecpress.arrays import MAX_DIM, Metric, checked_int
@@ -75,8 +77,32 @@ class Manifest:
             fields["route"] = fields["route"] and RouteSpec(**fields["route"])
             fields["codecs"] = {bytes.fromhex(tag).hex(): CodecSpec(**each) for tag, each in fields["codecs"].items()}
             manifest = cls(**fields)
-            if manifest.metric not in get_args(Metric) or manifest.index not in get_args(IndexKind):
-                raise ValueError("its metric or its kind of index is unknown")
-            if manifest.dim is not None:
-                checked_int("its dimension", manifest.dim, 1, MAX_DIM)
+            manifest._check()
             return manifest
+
+    def _check(self) -> None:
+        """Raises the errors that `blobs.malformed` reports."""
+        for part in filter(None, [self, self.route, *self.codecs.values()]):
+            for name, kind in _field_types(type(part)).items():
+                if not _is_of(getattr(part, name), kind):
+                    raise ValueError(f"its {name} is impossible")
+        numbers = [*self.measures.values(), *(spec.usual_error or 0 for spec in self.codecs.values())]
+        if not all(number >= 0 for number in numbers) or not 0.5 <= (self.recall or 1) <= 1:
+            raise ValueError("it holds an impossible number")
+        if self.dim is not None:
+            checked_int("its dimension", self.dim, 1, MAX_DIM)
+            checked_int("its code size", self.code_size, 0, 16 * MAX_DIM)
+            if (self.pinned and not self.codecs) or (self.index == "database") != (self.route is not None):
+                raise ValueError("it lacks a codec or a route")
+
+
+_field_types = cache(get_type_hints)
+
+
+def _is_of(value: Any, kind: Any) -> bool:
+    """Whether a JSON value has a field's type, without a look inside a dict."""
+    if get_origin(kind) is Literal:
+        return value in get_args(kind)
+    if get_origin(kind) is UnionType:
+        return any(_is_of(value, choice) for choice in get_args(kind))
+    return isinstance(value, int | float if kind is float else get_origin(kind) or kind)

@@ -128,6 +128,8 @@ class Codebook:
                 raise FormatError(f"{self._adapter.location} is damaged: the state of its route is missing")
             else:
                 self._route = spec, load_route(state, self.route_codec)
+        if self._route[1].width != spec.width:
+            raise FormatError(f"{self._adapter.location} is damaged: its route contradicts its manifest")
         return self._route[1]
 
     @property

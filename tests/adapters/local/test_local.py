@@ -9,20 +9,22 @@ import numpy as np
 import pytest
 
 import vecpress
+from vecpress.adapters.local import LocalBackend, adapter
+from vecpress.errors import FormatError, InputError, StorageError, VecpressError
+from vecpress.store import columns, memory, replica
 from vecpress.testing.model import (
     CODECS,
     METRICS,
     Model,
     embeddings,
     exact_scores,
+    fitted,
     ids_of,
     random_filter,
     random_metadata,
     recall,
 )
 from vecpress.testing.vectors import cases
-from vecpress.adapters.local import columns, journal, recent, selections, sizes
-from vecpress.errors import FormatError, InputError, StorageError, VecpressError
 
 
 @pytest.fixture
@@ -40,14 +42,14 @@ def disk_bytes(folder):
 
 
 def snapshots(folder):
-    return sorted(path.name for path in folder.glob("index-*"))
+    return sorted((path.name, path.stat().st_mtime_ns) for path in folder.glob("index*"))
 
 
 def test_handles_follow_each_other_through_snapshots(location, monkeypatch):
-    monkeypatch.setattr(journal, "WRITING_MINIMUM", 60)
+    monkeypatch.setattr(memory, "MIN_SAVED_ROWS", 60)
     monkeypatch.setattr(columns, "UNSORTED_VALUES", 3)
     monkeypatch.setattr(columns, "KEPT_COLUMNS", 3)
-    monkeypatch.setattr(selections, "KEPT_FILTERS", 2)
+    monkeypatch.setattr(replica, "SELECTION_BYTES", 3 * replica.SELECTION_OVERHEAD)
     draw, pool = random.Random(0), embeddings(200, 16)
     stores = [vecpress.open(location, codec="float16", dim=16) for _ in range(3)]
     model, filters = Model(stores[0].codec), [random_filter(draw) for _ in range(60)]
@@ -99,7 +101,7 @@ def test_rewriting_while_iterating_ends():
     assert store.count({"seen": True}) == 10
 
 
-def test_codes_are_on_disk_once_and_the_size_stays_bounded(location, folder):
+def test_codes_are_in_the_table_and_the_saved_index_and_the_size_stays_bounded(location, folder):
     vectors, taken = embeddings(3000, 128), []
     with vecpress.open(location, codec="float16") as store:
         store.upsert(range(3000), vectors)
@@ -109,8 +111,8 @@ def test_codes_are_on_disk_once_and_the_size_stays_bounded(location, folder):
             store.delete(ids)
             taken.append(store.info()["disk_bytes"])
     codes = 3000 * 256
-    assert max(taken) < 2.5 * codes
-    assert codes < disk_bytes(folder) < 1.4 * codes
+    assert max(taken) < 3.5 * codes
+    assert 2 * codes < disk_bytes(folder) < 2.7 * codes
     with vecpress.open(location) as store:
         assert store.info()["disk_bytes"] == pytest.approx(disk_bytes(folder), rel=0.06)
         store.clear()
@@ -153,7 +155,7 @@ def test_a_filter_costs_no_recall_in_a_large_store(share):
 def test_shortcuts_agree_with_a_full_scan_on_uneven_vectors(spec, metric, shape):
     vectors = embeddings(10_050, 48)
     vectors *= [100] + [1] * 47 if shape == "wide" else np.random.default_rng(0).uniform(1, 6, (10_050, 1))
-    store, queries = vecpress.open(codec=spec, metric=metric), vectors[10_000:]
+    store, queries = vecpress.open(codec=fitted(spec, vectors[:10_000], metric)), vectors[10_000:]
     store.load(range(10_000), vectors[:10_000])
     scores = store.codec.score(queries, store.codec.encode(vectors[:10_000]))
     found = np.take_along_axis(scores, np.array(list(map(ids_of, store.search(queries)))), axis=1)
@@ -203,7 +205,7 @@ def test_a_record_that_the_table_has_lost_is_not_passed_over(folder, location):
 
 
 def test_a_search_is_right_when_recent_hits_overflow(monkeypatch):
-    monkeypatch.setattr(recent, "KEPT_BYTES", 2000)
+    monkeypatch.setattr(adapter, "RECENT_BYTES", 2000)
     store, vectors = vecpress.open(codec="float32"), embeddings(50, 8)
     store.upsert(range(50), vectors, [str(n) for n in range(50)])
     for row in [*range(50), *range(50)]:
@@ -213,7 +215,8 @@ def test_a_search_is_right_when_recent_hits_overflow(monkeypatch):
 
 class TestDamage:
     @pytest.fixture(autouse=True)
-    def filled(self, location):
+    def filled(self, location, monkeypatch):
+        monkeypatch.setattr(memory, "MIN_SAVED_ROWS", 150)
         with vecpress.open(location, codec="float16", refine="float32") as store:
             store.upsert(range(200), embeddings(200, 8), [f"text {n}" for n in range(200)], [{"n": 1}] * 200)
         with vecpress.open(location) as store:
@@ -226,38 +229,74 @@ class TestDamage:
             records = [(each.id, each.vector.tolist(), each.document, each.metadata) for each in store]
             return records, store.search(np.ones(8), k=300), len(store)
 
-    @pytest.mark.parametrize("pattern", ["store.sqlite", "index-*"])
-    @pytest.mark.parametrize("share", [None, 0, 0.01, 0.5, 0.999])
-    def test_a_missing_or_truncated_file(self, folder, location, pattern, share):
-        (path,) = folder.glob(pattern)
+    @staticmethod
+    def cut_short(path, share):
         data = path.read_bytes()
         path.unlink()
         if share is not None:
             path.write_bytes(data[: int(share * len(data))])
+
+    @pytest.mark.parametrize("share", [None, 0, 0.01, 0.5, 0.999])
+    def test_a_missing_or_truncated_database_is_refused(self, folder, location, share):
+        self.cut_short(folder / "store.sqlite", share)
         with pytest.raises(FormatError):
             vecpress.open(location)
+
+    @pytest.mark.parametrize("share", [None, 0, 0.01, 0.5, 0.999])
+    def test_a_missing_or_truncated_index_is_built_anew(self, folder, location, share):
+        expected = self.everything(location)
+        self.cut_short(folder / "index.vecpress", share)
+        assert self.everything(location) == expected
+
+    def test_an_index_from_another_history_is_not_used(self, folder, location):
+        backup = (folder / "store.sqlite").read_bytes()
+        with vecpress.open(location) as store:
+            store.delete([3])
+            store.optimize()
+        lacking = (folder / "index.vecpress").read_bytes()
+        (folder / "store.sqlite").write_bytes(backup)
+        with vecpress.open(location) as store:
+            store.delete([4])
+        (folder / "index.vecpress").write_bytes(lacking)
+        assert {hit.id for hit in self.everything(location)[1]} == set(range(202)) - {4}
 
     @pytest.mark.parametrize(
         ("statement", "cause"),
         [
             ("UPDATE records SET document = 'other' WHERE id = 5", "checksum"),
             ("UPDATE records SET id = '5' WHERE id = 5", "checksum"),
-            ("UPDATE records SET refine = (SELECT refine FROM records WHERE id = 6) WHERE id = 5", "checksum"),
-            ("UPDATE records SET refine = NULL WHERE id = 5", "damaged"),
+            ("UPDATE codes SET code = (SELECT code FROM codes WHERE row = 6) WHERE row = 5", "id 5"),
+            ("DELETE FROM codes WHERE row = 5", "id 5"),
             ("DELETE FROM records WHERE id = 5", "damaged"),
-            ("UPDATE journal SET records = 1000000000000", "checksum"),
-            ("DELETE FROM journal WHERE entry = (SELECT max(entry) - 1 FROM journal)", "lacks an entry"),
-            ("DELETE FROM journal", "damaged"),
+            ("UPDATE changes SET records = 1000000000000", "checksum"),
+            ("DELETE FROM changes", "damaged"),
             ("DELETE FROM notes", "damaged"),
+            ("DELETE FROM notes WHERE name != 'manifest'", "damaged"),
             ("DROP TABLE records", "damaged"),
-            ("PRAGMA user_version = 2", "format version 2"),
+            ("PRAGMA user_version = 3", "format version 3"),
         ],
     )
     def test_a_changed_table(self, folder, location, statement, cause):
         with closing(sqlite3.connect(folder / "store.sqlite", isolation_level=None)) as connection:
             connection.execute(statement)
-        with pytest.raises(FormatError, match=cause), vecpress.open(location) as store:
-            store.search(np.ones(8), k=300)
+        with pytest.raises(FormatError, match=cause):
+            self.everything(location)
+
+    def test_a_flipped_bit_in_the_index_of_ids_hides_no_record(self, folder, location):
+        path, refused = folder / "store.sqlite", 0
+        with closing(sqlite3.connect(path)) as connection:
+            (page,) = connection.execute(
+                "SELECT rootpage FROM sqlite_master WHERE name LIKE '%autoindex_records%'"
+            ).fetchone()
+        data = path.read_bytes()
+        for place in range(page * 4096 - 1200, page * 4096, 11):
+            path.write_bytes(data[:place] + bytes([data[place] ^ 1 << place % 8]) + data[place + 1 :])
+            try:
+                with vecpress.open(location) as store:
+                    assert ids_of(store.get(range(202), vectors=False)) == list(range(202))
+            except FormatError:
+                refused += 1
+        assert refused > 50
 
     def test_a_flipped_bit_is_refused_or_harmless(self, folder, location):
         expected, draw, refused = self.everything(location), random.Random(0), 0
@@ -284,5 +323,12 @@ def test_the_size_estimate_is_close(location, rows, options, text):
     ids, documents, metadata = zip(*contents, strict=True)
     with vecpress.open(location, **options) as store:
         store.load(ids, embeddings(rows, 64), documents, metadata)
-        info, estimated = store.info(), sizes.estimate(store.description, rows, contents[:: rows // 1000])
-    assert estimated == pytest.approx((info["ram_bytes"], info["disk_bytes"]), rel=0.1)
+        estimated = LocalBackend().footprint(store.manifest, rows, contents[:: rows // 1000], plain=False)
+        assert estimated.disk == pytest.approx(store.adapter.size(), rel=0.1)
+
+
+def test_the_next_save_removes_what_a_killed_one_left(folder, location):
+    for name in ".store.saving", "store.0123abcd.saving":
+        vecpress.open(f"faiss:{folder.with_name(name)}").upsert([0], None, ["private"])
+    vecpress.open(dim=2).save(location)
+    assert (list(folder.parent.iterdir()), len(vecpress.open(location))) == ([folder], 0)

@@ -17,9 +17,10 @@ import numpy as np
 import pytest
 
 import vecpress
-from vecpress.testing.model import embeddings
-from vecpress.adapters.local import journal
+from vecpress.adapters.local import changes
 from vecpress.errors import StorageError
+from vecpress.store import fitting, memory
+from vecpress.testing.model import embeddings
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="these tests fork; the store itself does not")
 
@@ -39,7 +40,7 @@ def location(tmp_path):
 
 @pytest.fixture
 def frequent_snapshots(monkeypatch):
-    monkeypatch.setattr(journal, "WRITING_MINIMUM", 100)
+    monkeypatch.setattr(memory, "MIN_SAVED_ROWS", 40)
 
 
 def start(job, *arguments):
@@ -85,7 +86,7 @@ def test_a_killed_writer_loses_nothing_and_half_applies_nothing(location, tmp_pa
 
     def writer():
         for _ in count():
-            with vecpress.open(location, codec="float32", metric="l2") as store:
+            with vecpress.open(location, codec="float32", refine="float32", metric="l2") as store:
                 for _ in range(20):
                     deletes, ids = planned(acknowledged.value)
                     store.delete(ids) if deletes else write(store, ids, acknowledged.value)
@@ -108,11 +109,34 @@ def test_a_killed_writer_loses_nothing_and_half_applies_nothing(location, tmp_pa
     assert done >= KILLS - 6
     with vecpress.open(location) as store:
         store.optimize()
-    assert len(list((tmp_path / "store").glob("index-*"))) == 1
+    assert len(list((tmp_path / "store").glob("index*"))) == 1
+
+
+def test_a_writer_that_is_killed_while_it_fits_loses_nothing(location, monkeypatch, tmp_path):
+    monkeypatch.setattr(fitting, "MIN_WAITING", 300)
+    vectors, draw = embeddings(1000, 64), random.Random(0)
+    vecpress.open(sample=vectors).load(range(1000), vectors)  # so that no child has to load the kernels
+
+    def writer(place):
+        with vecpress.open(place) as store:
+            store.upsert(range(290), vectors[:290])
+            began.set()
+            store.upsert(range(290, 400), vectors[290:400])
+
+    for kill in range(KILLS // 3):
+        began, place = multiprocessing.Event(), f"{location}{kill}"
+        process = start(writer, place)
+        assert began.wait(60)
+        time.sleep(draw.uniform(0, 0.06))
+        process.kill()
+        process.join()
+        with vecpress.open(place) as store:
+            assert len(store) in (290, 400)
+            assert [hits[0].id for hits in store.search(vectors[: len(store)], k=1)] == list(range(len(store)))
 
 
 @pytest.mark.parametrize(
-    ("rows", "room"), [(500, 50_000), (5000, 50_000), (1, 0), (1, 5000)], ids=["journal", "snapshot", "none", "little"]
+    ("rows", "room"), [(500, 50_000), (5000, 50_000), (1, 0), (1, 5000)], ids=["small", "large", "none", "little"]
 )
 def test_a_store_on_a_full_disk_opens_changes_nothing_and_recovers(location, rows, room):
     import resource
@@ -186,7 +210,7 @@ def test_an_interrupted_write_changes_nothing(location, in_memory, monkeypatch):
         monkeypatch.undo()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(journal.VectorIndex, "remove", interrupt)
+    monkeypatch.setattr(changes, "append", interrupt)
     with pytest.raises(KeyboardInterrupt):
         write(store, range(3, 8), 1)
     write(store, [9], 2)
