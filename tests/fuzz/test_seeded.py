@@ -6,7 +6,15 @@ import pytest
 
 from tests.fuzz import targets
 
-ROUNDS = {"spec": 500, "location": 5000, "where": 5000, "codec_state": 1500, "description": 500, "index_file": 300}
+ROUNDS = {
+    "spec": 500,
+    "location": 5000,
+    "where": 5000,
+    "codec_state": 1500,
+    "description": 300,
+    "manifest": 300,
+    "index_file": 300,
+}
 
 
 def mutated(draw, seeds):

@@ -42,7 +42,7 @@ def test_the_code_is_its_route_and_ranks_better_than_int4():
 
 
 def test_the_committed_codec_of_format_1_gives_its_answers():
-    with np.load(Path(__file__).parent / "fixtures" / "routed-version-1.npz") as saved:
+    with np.load(Path(__file__).parents[1] / "codecs" / "fixtures" / "routed-version-1.npz") as saved:
         codec = vecpress.load_codec(saved["codec"].tobytes())
         assert np.array_equal(codec.encode(saved["rows"]), saved["codes"])
         np.testing.assert_allclose(codec.score(saved["rows"][:3], saved["codes"]), saved["scores"], atol=1e-5)

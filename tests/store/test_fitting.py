@@ -159,19 +159,25 @@ def test_searches_and_writes_go_on_during_a_fit(monkeypatch):
     assert (store.search(-vectors[5])[0].id, 6 in store, store.info()["fitted"]) == (5, False, True)
 
 
+SPECTRUM = np.repeat(np.float32([1, 0.02]), 128)
+
+
 class TestRoutes:
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def vectors(self):
-        return np.vstack([clustered(1500, 256), clustered(4000, 256, world=1)])
+        """The later rows lie mostly along axes that the first hardly use."""
+        return np.vstack(
+            [clustered(1500, 256) * SPECTRUM, clustered(4100, 256, world=1, topics=3) * np.maximum(SPECTRUM[::-1], 0.3)]
+        )
 
     @pytest.mark.parametrize("reroutes", ["same_width", "any"])
     def test_candidates_grow_when_the_route_no_longer_suits_and_optimize_renews_it(self, vectors, reroutes):
         store = vecpress.Store(DictAdapter(reroutes), index="database", sample=vectors[:1500])
-        queries, route = clustered(100, 256, seed=1, world=1), store.manifest.route
+        (vectors, queries), route = np.split(vectors, [5500]), store.manifest.route
         usual = grow(store, vectors, batch=500).info()["candidates"]
         assert recall(store.search(queries, candidates=60), exact_scores(queries, vectors)) < 0.9
         assert recall_of(store, queries, vectors) >= 0.95
-        assert store.info()["candidates"] > 1.5 * 60 < 2 * usual
+        assert usual > 2 * 60
         store.optimize()
         assert store.manifest.route != route
         assert reroutes == "any" or store.manifest.route.width == route.width

@@ -37,6 +37,7 @@ class CodecSpec:
     refine: str | None = None
     code_size: int  # with the refining code, without the tag
     usual_error: float | None = None  # the median squared error on rows that it was not fitted to, once measured
+    loss: float | None = None  # of recall@10 among 2,048 such rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +87,10 @@ class Manifest:
             for name, kind in _field_types(type(part)).items():
                 if not _is_of(getattr(part, name), kind):
                     raise ValueError(f"its {name} is impossible")
-        numbers = [*self.measures.values(), *(spec.usual_error or 0 for spec in self.codecs.values())]
+        numbers = [
+            *self.measures.values(),
+            *(each or 0 for spec in self.codecs.values() for each in (spec.usual_error, spec.loss)),
+        ]
         if not all(number >= 0 for number in numbers) or not 0.5 <= (self.recall or 1) <= 1:
             raise ValueError("it holds an impossible number")
         if self.dim is not None:

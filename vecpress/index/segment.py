@@ -55,7 +55,8 @@ class Segment:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values()) + self._by_id.nbytes
+        untouched = (len(self.ids) - self.count) * self.columns * (self.order is None)  # such pages take no memory
+        return sum(array.nbytes for array in self.arrays.values()) + self._by_id.nbytes - untouched
 
     def chunks(self, count: int) -> Iterator[slice]:
         """Slices of `count` rows that are small enough to copy."""

@@ -1,7 +1,7 @@
 """A store's codebook: its manifest, and the codecs and the route that the manifest names."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -53,13 +53,15 @@ class Codebook:
                 self._adapter.save(manifest, states or {})
         self.manifest = manifest
 
-    def add(self, coder: Coder, usual_error: float | None) -> None:
-        """Save a codec, or its new usual error. Only then may rows have its tag."""
-        name, spec = coder.tag.hex(), coder.to_spec(usual_error)
+    def add(self, fit: fitting.Fit, measures: Mapping[str, float] = {}) -> None:
+        """Save a codec, or what has been measured of it anew, and any `measures`. Only then may rows have its tag."""
+        coder, name, spec = fit.coder, fit.coder.tag.hex(), fit.spec
         if (known := self._coders.get(coder.tag)) and known.parts != coder.parts:
             raise MismatchError(f"{self._adapter.location} has another codec under the tag {name}")
         states = {} if name in self.reload().codecs else {name: coder.to_state()}
-        self.update(lambda manifest: replace(manifest, codecs=manifest.codecs | {name: spec}), states)
+        self.update(
+            lambda now: replace(now, codecs=now.codecs | {name: spec}, measures={**now.measures, **measures}), states
+        )
         self.keep(coder)
 
     def adopt(self, source: "Codebook", codes: Sequence[Code]) -> None:
@@ -67,7 +69,7 @@ class Codebook:
         for coder, _, _ in source.by_coder(codes):
             if coder.tag != FLOAT_TAG and coder.tag.hex() not in self.manifest.codecs:
                 spec = source.manifest.codecs.get(coder.tag.hex())
-                self.add(coder, spec.usual_error if spec else None)
+                self.add(fitting.Fit(coder, spec.usual_error, spec.loss or 0) if spec else fitting.Fit(coder))
 
     def keep(self, coder: Coder) -> None:
         """Spare a coder that has just been saved its loading."""

@@ -49,9 +49,9 @@ class Coder:
         arrays = {name: np.frombuffer(part.to_bytes(), np.uint8) for name, part in parts.items() if part}
         return blobs.pack("codecs", {}, arrays)
 
-    def to_spec(self, usual_error: float | None) -> CodecSpec:
+    def to_spec(self, usual_error: float | None = None, loss: float | None = None) -> CodecSpec:
         refine = self.refine.spec if self.refine else None
-        return CodecSpec(spec=self.codec.spec, refine=refine, code_size=self.size, usual_error=usual_error)
+        return CodecSpec(spec=self.codec.spec, refine=refine, code_size=self.size, usual_error=usual_error, loss=loss)
 
     @property
     def parts(self) -> list[Codec]:

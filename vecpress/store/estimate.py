@@ -1,74 +1,53 @@
 """Estimating a store's recall, although its original vectors are gone.
 
-Decoded rows serve as queries, and their neighbours' scores as the truth. Noise of the size that the codecs add to a
-score then shows how many of the top ten would change places.
+What each codec loses was measured on true vectors when it was fitted, or as they were written. What the index loses
+is measured now, with decoded rows as queries.
 """
-
-from typing import Any
 
 import numpy as np
 
 from vecpress.adapters.rows import FLOAT_TAG
 from vecpress.arrays import Floats
-from vecpress.codecs.base import compare
-from vecpress.store.codebook import Codebook
 from vecpress.store.coder import Coder
-from vecpress.store.finder import Finder, Match, Request
+from vecpress.store.finder import Finder, Request
+from vecpress.store.fitting import HELD_ROWS, TOP, Trial, loss_among
 
-QUERIES, TOP, NEIGHBOURS, DRAWS = 100, 10, 40, 8
-WIDER = 4  # times the usual candidates stand for a full scan of a database
+QUERIES = 100
+WIDER = 8  # times the usual candidates stand for a full scan of a database
+OVERLAP = 0.5  # of the smaller loss: the rows that the codes misplace and those that the index misses lie at the edge
 
 
-def estimate_recall(finder: Finder, can_scan: bool) -> float | None:
+def estimate_recall(finder: Finder, rows_by_tag: dict[bytes, int], can_scan: bool) -> float | None:
     """Recall@10 for queries that are like the stored rows; None if there is no vector."""
-    codebook = finder.codebook
-    queries = codebook.decode(finder.sample(QUERIES))
-    queries = queries[np.vecdot(queries, queries) > 1e-20]
-    if not len(queries):
-        return None
-    wide = Request(NEIGHBOURS + 1, exact=can_scan, candidates=WIDER * max(finder.candidates(TOP), NEIGHBOURS))
-    near = [found[1:] for found in finder.matches(queries, wide)]  # the first is the query's own row
-    if min(map(len, near)) <= TOP:
-        return 1.0
-    count = min(map(len, near))
-    scores = np.array([[match.score for match in found[:count]] for found in near])
-    usual = finder.hits(queries, Request(TOP + 1))
-    bars = scores[:, TOP - 1] - 1e-5 * np.abs(scores[:, TOP - 1])
-    reached = np.mean([sum(hit.score >= bar for hit in hits[1:]) / TOP for hits, bar in zip(usual, bars, strict=True)])
-    noise = _noise(codebook, queries, [found[:count] for found in near])
-    random = np.random.default_rng(0)
-    noisy = scores + noise * random.standard_normal((DRAWS, *scores.shape))
-    kept = np.take_along_axis(scores[None], np.argsort(-noisy, axis=2, kind="stable")[:, :, :TOP], axis=2)
-    is_tied = noise.max(axis=1, keepdims=True) == 0  # only then are equal scores equally right
-    share = np.mean(np.where(is_tied, True, kept >= scores[:, [TOP - 1]]))
-    return round(float(1 - np.hypot(1 - share, 1 - reached) * 0.5 - (2 - share - reached) * 0.5), 3)
+    rows = sum(rows_by_tag.values())
+    if rows <= TOP:
+        return 1.0 if rows else None
+    coded = [(coder, rows_by_tag[coder.tag]) for coder in finder.codebook.loaded if coder.tag in rows_by_tag]
+    by_codes = sum(count * loss_among(rows, _loss(finder, coder)) for coder, count in coded) / rows
+    by_index = 0.0 if can_scan and rows_by_tag.keys() == {FLOAT_TAG} else _index_loss(finder, can_scan)
+    return round(max(1 - by_codes - by_index + OVERLAP * min(by_codes, by_index), 0), 3)
 
 
-def _noise(codebook: Codebook, queries: Floats, near: list[list[Match]]) -> Floats:
-    """The standard deviation [n_queries, count] of each neighbour's score."""
-    codes = [match.code for found in near for match in found]
-    vectors, count = codebook.decode(codes), len(near[0])
-    noise = np.zeros(len(codes), np.float32)
-    for coder, positions, _ in codebook.by_coder(codes):
-        if coder.tag != FLOAT_TAG:
-            noise[positions] = _deviation(codebook, coder, queries, vectors, positions, count)
-    return noise.reshape(len(near), count)
+def _loss(finder: Finder, coder: Coder) -> float:
+    spec = finder.codebook.manifest.codecs.get(coder.tag.hex())
+    if coder.tag == FLOAT_TAG or (spec and spec.loss is not None):
+        return spec.loss or 0.0 if spec else 0.0
+    # Nothing was measured, as in a store of format 1. A decoded row would be coded again without error, but not a blend.
+    rows = _decoded(finder, HELD_ROWS)
+    return Trial(0.7 * rows + 0.3 * np.roll(rows, 1, axis=0), coder.codec.metric).run(coder).loss or 0.0
 
 
-def _deviation(codebook: Codebook, coder: Coder, queries: Floats, vectors: Floats, positions: Any, count: int) -> float:
-    """A decoded row would be coded again without error, so each is first blended with the next neighbour."""
-    manifest, owners = codebook.manifest, positions // count
-    blends = np.float32(0.7) * vectors[positions] + np.float32(0.3) * vectors[owners * count + (positions + 1) % count]
-    blends[np.vecdot(blends, blends) < 1e-20, 0] = 1
-    codes = coder.encode(blends)
-    gaps = []
-    for owner in np.unique(owners).tolist():
-        query, own = queries[[owner]], owners == owner
-        exact = compare(query, blends[own], manifest.metric)
-        gap = (coder.finest.score(query, coder.finest_part(codes[own])) - exact)[0]
-        gaps += (gap - gap.mean()).tolist()  # a shift of all scores moves nothing
-    spec = manifest.codecs.get(coder.tag.hex())
-    known = manifest.measures.get("recent_error") or (spec and spec.usual_error)
-    seen = float(np.median(coder.errors(blends, codes)))
-    scale = known / seen if known and seen and not coder.refine else 1
-    return float(np.sqrt(np.mean(np.square(gaps)) * scale))
+def _index_loss(finder: Finder, can_scan: bool) -> float:
+    queries, k = _decoded(finder, QUERIES), TOP + 1  # the first hit is the query's own row
+    full = finder.hits(queries, Request(k, exact=can_scan, candidates=WIDER * finder.candidates(k)))
+    missed = [
+        hit.score < best[-1].score - 1e-5 * abs(best[-1].score)
+        for best, usual in zip(full, finder.hits(queries, Request(k)), strict=True)
+        for hit in usual[1:]
+    ]
+    return float(np.mean(missed)) if missed else 0.0
+
+
+def _decoded(finder: Finder, count: int) -> Floats:
+    rows = finder.codebook.decode(finder.sample(count))
+    return np.asarray(rows[np.vecdot(rows, rows) > 1e-20])

@@ -22,11 +22,11 @@ from vecpress.store.coder import Coder
 from vecpress.store.finder import Finder
 from vecpress.store.fitting import Fit, Plan
 from vecpress.store.settings import Settings
+from vecpress.store.watcher import Watcher
 
 SAMPLE_ALLOWANCE = 2**20  # the bytes of fitted state that `sample=` may cost before any row pays for them
 MAX_RAISE = 1.5  # of an old codec's usual error, when it turns out to keep the recall of new rows
-WATCHED_ROWS = 32  # of each write, whose errors are measured under a codec that is used alone
-SAVED_EVERY = 256  # such rows
+RECODING = "recoding"  # among the manifest's measures, from a fit until the rows that waited for it are coded
 log = logging.getLogger(__name__)
 
 
@@ -51,12 +51,12 @@ def with_dimension(
     if sample is not None and (plan.is_named or pays):
         found = plan.fit(sample)
     elif plan.is_fixed:
-        found = Fit(Coder.of(plan.codec, plan.refine), None)
+        found = Fit(Coder.of(plan.codec, plan.refine))
     coder = found.coder if found and found.coder.tag != FLOAT_TAG else None
     manifest, states = replace(manifest, dim=dim, code_size=TAG_BYTES + (coder.size if coder else plan.room)), {}
     if found and coder:
         brings_route = manifest.index == "database" and isinstance(own_route(coder.codec), CodeRoute)
-        specs = {coder.tag.hex(): coder.to_spec(found.usual_error)}
+        specs = {coder.tag.hex(): found.spec}
         manifest = replace(manifest, codecs=specs, pinned=plan.stays_alone or brings_route)
         states[coder.tag.hex()] = coder.to_state()
     if manifest.index == "database":
@@ -86,7 +86,7 @@ class Fitter:
         self._waiting: int | None = None  # counted once; then this handle's writes are added
         self._left = 0  # waiting after the last fit
         self._fitting = threading.Lock()
-        self._errors: list[float] = []  # of watched rows, not yet saved
+        self.watcher = Watcher(self._adapter, codebook)
 
     @cached_property
     def plan(self) -> Plan:
@@ -94,9 +94,11 @@ class Fitter:
 
     def encode(self, vectors: Floats, is_bulk: bool = False) -> list[bytes]:
         """The stored codes of `vectors` [n, dim]. If they make a fit due, it is done first."""
+        if RECODING in self._codebook.manifest.measures:
+            self.recode_waiting()
         codes = self._codebook.encode_suited(vectors)
         if self._codebook.manifest.pinned:
-            self._watch(vectors, codes)
+            self.watcher.note(vectors)
         elif None in codes:
             unsuited = np.flatnonzero([code is None for code in codes])
             if self._is_due(len(unsuited), is_bulk):
@@ -106,28 +108,21 @@ class Fitter:
             self._waiting = (self._waiting or 0) + codes.count(None)
         return self._codebook.with_floats(codes, vectors)
 
-    def fit_if_due(self, written: int = 0, is_bulk: bool = False) -> None:
-        """The same for rows that are stored already, of which so many were `written` as floats just now."""
-        if self._waiting is not None:
-            self._waiting += written
-        if not self._codebook.manifest.pinned and self._is_due(0, is_bulk):
-            self._fit(np.empty((0, self._codebook.dim), np.float32), is_bulk)
+    def fit_now(self) -> None:
+        """Code the waiting rows, with a new codec if they are as many as a bulk load needs."""
+        self._waiting = None
+        if not self._codebook.manifest.pinned and self._is_due(0, True):
+            self._fit(np.empty((0, self._codebook.dim), np.float32), True)
+        elif self._waiting and self._codebook.manifest.codecs:
+            self.recode_waiting()
 
-    def save_measures(self) -> None:
-        """Keep the recent error of a codec that is used alone, for `Store.info`."""
-        if not self._errors or self._adapter.is_busy():
-            return
-        errors, self._errors = self._errors, []
-
-        def change(manifest: Manifest) -> Manifest:
-            (name, spec), *others = manifest.codecs.items()
-            usual = spec.usual_error or float(np.median(errors))  # without a sample, the first rows set the standard
-            weight = min(len(errors) / SAVED_EVERY, 1) if "recent_error" in manifest.measures else 1
-            recent = weight * float(np.median(errors)) + (1 - weight) * manifest.measures.get("recent_error", 0)
-            codecs = {name: replace(spec, usual_error=usual), **dict(others)}
-            return replace(manifest, codecs=codecs, measures=manifest.measures | {"recent_error": recent})
-
-        self._codebook.update(change)
+    def recode_waiting(self) -> None:
+        """Code the waiting rows that the store's codecs suit, such as those that a killed fit has left."""
+        if not self._adapter.is_busy() and self._fitting.acquire(blocking=False):
+            try:
+                self._waiting = self._recode(self._finder.waiting())
+            finally:
+                self._fitting.release()
 
     def renew_route(self, sample: Floats | None = None) -> None:
         """Fit a route to `sample` [n, dim] or the stored rows, where the database can change it and it is better."""
@@ -216,10 +211,10 @@ class Fitter:
         if old and old.usual_error is not None and old.loss <= tolerated:
             usual = self._codebook.manifest.codecs[old.coder.tag.hex()].usual_error or old.usual_error
             raised = old.usual_error if is_full else min(old.usual_error, MAX_RAISE * usual)
-            self._codebook.add(old.coder, max(usual, raised))
+            self._codebook.add(old._replace(usual_error=max(usual, raised)))
         elif new and not is_full:
             log.info("%s: fitted %s to %d rows", location, new.coder.codec.spec, len(sample))
-            self._codebook.add(new.coder, new.usual_error)
+            self._codebook.add(new, {RECODING: 1})
             if self.plan.stays_alone and self._codebook.route is None:
                 self._codebook.update(lambda manifest: replace(manifest, pinned=True))
             if not coders:
@@ -243,6 +238,10 @@ class Fitter:
 
         for start in range(0, len(ids), SCAN_BATCH):
             self._finder.edit(ids[start : start + SCAN_BATCH], change)
+        if RECODING in self._codebook.manifest.measures:
+            self._codebook.update(
+                lambda now: replace(now, measures={k: v for k, v in now.measures.items() if k != RECODING})
+            )
         return len(left)
 
     def _is_waiting(self, code: Code) -> bool:
@@ -258,11 +257,3 @@ class Fitter:
         codes = [code for code in self._finder.sample(count) if not (coded and code.startswith(FLOAT_TAG))]
         vectors = self._codebook.decode(codes)
         return np.asarray(vectors[np.vecdot(vectors, vectors) > 0])
-
-    def _watch(self, vectors: Floats, codes: list[Code]) -> None:
-        coder, step = self._codebook.coders[0], len(vectors) // WATCHED_ROWS + 1
-        if any(part.is_fitted for part in coder.parts):
-            for _, _, found in self._codebook.by_coder(codes[::step]):
-                self._errors += coder.errors(vectors[::step], found).tolist()
-            if len(self._errors) >= SAVED_EVERY:
-                self.save_measures()

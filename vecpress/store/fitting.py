@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vecpress import codecs
+from vecpress.adapters.manifest import CodecSpec
+from vecpress.adapters.rows import FLOAT_TAG
 from vecpress.arrays import Floats, Mask, Metric, sample_rows, unit_rows
 from vecpress.codecs import Codec
 from vecpress.codecs.base import compare
@@ -19,6 +21,7 @@ CODEC_SHARE, INDEX_SHARE = 0.6, 0.4
 BITS = (1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8)  # a dimension
 USUAL_BITS = 4  # the least, unless the user gave a recall
 LOSS_A_BIT = 0.57  # the share of the loss that remains with one more bit; it was 0.5 to 0.62 for three models
+LOSS_GROWTH = 0.04  # the loss grows with about this power of the rows
 FINEST = "float16"  # for rows that lie too close together for 8 bits
 
 MIN_SAMPLE = 256  # fewer rows cannot show how fine a codec must be
@@ -40,8 +43,12 @@ MIN_CONTEXT, CONTEXT_ROWS = 8, 100
 
 class Fit(NamedTuple):
     coder: Coder
-    usual_error: float | None  # the median on rows that it was not fitted to; None if nothing could be measured
-    loss: float = 0.0  # of recall@10 among those rows
+    usual_error: float | None = None  # the median on rows that it was not fitted to; None if none was measured
+    loss: float = 0.0  # of recall@10 among `HELD_ROWS` such rows; 0 if too few were at hand
+
+    @property
+    def spec(self) -> CodecSpec:
+        return self.coder.to_spec(self.usual_error, self.loss or None)
 
 
 class Trial:
@@ -61,7 +68,8 @@ class Trial:
         np.fill_diagonal(scores, -np.inf)
         found = np.argpartition(scores, -self._top, axis=1)[:, -self._top :]
         recall = float(np.mean(np.take_along_axis(self._exact, found, axis=1) >= self._bar))
-        return Fit(coder, float(np.median(coder.errors(self.rows, codes))), 1 - recall)
+        loss = max(1 - recall, 1e-9) * (HELD_ROWS / len(self.rows)) ** LOSS_GROWTH
+        return Fit(coder, float(np.median(coder.errors(self.rows, codes))), loss)
 
 
 class Plan:
@@ -123,6 +131,10 @@ class Plan:
         if self.is_fixed or len(sample) < MIN_SAMPLE:
             coder = self._fitted(self.codec, sample)
             rows = sample_rows(sample, HELD_ROWS)
+            if coder.tag == FLOAT_TAG:
+                return Fit(coder)
+            if len(rows) >= MIN_SAMPLE:
+                return Trial(rows, self.codec.metric).run(coder)
             return Fit(coder, float(np.median(coder.errors(rows, coder.encode(rows)))))
         is_slow = self.codec.fitted_nbytes > REFIT_BYTES
         trial, rest = self.split(sample, 4 if is_slow else 2)
@@ -220,6 +232,11 @@ def suited(errors: Floats, usual_error: float, earlier: Floats) -> Mask:
     else:  # a few waiting rows would cost each search more than their errors cost recall
         limit = RARE_ERROR if np.count_nonzero(ratios > OUTLIER_ERROR) <= RARE_SHARE * len(ratios) else OUTLIER_ERROR
     return ratios[len(ratios) - len(errors) :] <= limit
+
+
+def loss_among(rows: int, loss: float) -> float:
+    """What the `loss` of a `Fit` becomes among so many rows."""
+    return min(loss * math.pow(rows / HELD_ROWS, LOSS_GROWTH), 1)
 
 
 def index_recall(recall: float | None) -> float:

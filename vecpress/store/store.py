@@ -464,7 +464,7 @@ class Store:
         else:
             if not self._read_only:
                 with suppress(StorageError):
-                    parts.fitter.save_measures()
+                    parts.fitter.watcher.save()
             parts.codebook.reload()
             info |= summary(parts.finder, parts.fitter.plan, self._settings)
         details = self.adapter.details() if self._existing() else {}
@@ -477,7 +477,7 @@ class Store:
         if (parts := self._with_dimension()) is None:
             return
         self._writable().codebook.reload()
-        self._retried(parts.fitter.fit_if_due, 0, True)
+        self._retried(parts.fitter.fit_now)
         parts.fitter.finish_rerouting()
         if self.migration is None:
             parts.fitter.renew_route()
@@ -514,7 +514,7 @@ class Store:
         try:
             if self._parts:
                 with suppress(StorageError):
-                    self._parts.fitter.save_measures()
+                    self._parts.fitter.watcher.save()
                 self._parts.finder.close()
         finally:
             self._parts = None

@@ -17,7 +17,6 @@ def summary(finder: Finder, plan: fitting.Plan, settings: Settings) -> dict[str,
     manifest, coders, in_memory = codebook.manifest, codebook.coders, isinstance(finder, MemoryFinder)
     codec, refine = (coders[0].codec, coders[0].refine) if coders else (plan.codec, plan.refine)
     floats_wait = codec.name != "float32" or refine is not None
-    estimated = estimate_recall(finder, can_scan=in_memory) if coders or not in_memory else 1.0 if rows else None
     return {
         "codec": codec.spec,
         "refine": refine.spec if refine else None,
@@ -36,7 +35,7 @@ def summary(finder: Finder, plan: fitting.Plan, settings: Settings) -> dict[str,
         "vectors": sum(rows.values()),
         "index": "memory" if in_memory else manifest.index,
         "recall": settings.recall or manifest.recall,
-        "estimated_recall": estimated,
+        "estimated_recall": estimate_recall(finder, rows, can_scan=in_memory),
         "route_width": manifest.route.width if manifest.route else None,
         "candidates": settings.candidates or finder.candidates(10),
         "ram_bytes": finder.nbytes() + sum(part.nbytes for coder in codebook.loaded for part in coder.parts),
