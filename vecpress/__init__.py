@@ -23,13 +23,14 @@ if TYPE_CHECKING:
     from vecpress.operations import drop as drop
     from vecpress.records import Hit as Hit
     from vecpress.records import Record as Record
+    from vecpress.store import Options as Options
     from vecpress.store import Store as Store
     from vecpress.store import open as open
     from vecpress.threads import set_threads as set_threads
     from vecpress.training import train as train
     from vecpress.warming import warmup as warmup
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 _HOMES = {
     "Codec": "vecpress.codecs",
@@ -38,6 +39,7 @@ _HOMES = {
     "ChromaStore": "vecpress.adapters.chroma.store",
     "QdrantStore": "vecpress.adapters.qdrant.store",
     "PostgresStore": "vecpress.adapters.postgres.store",
+    "Options": "vecpress.store",
     "Store": "vecpress.store",
     "open": "vecpress.store",
     "advise": "vecpress.advisor",
@@ -55,11 +57,13 @@ _HOMES = {
 __all__ = ["VecpressError", *_HOMES]
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'vecpress' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(_HOMES[name]), name)
-    return globals()[name]
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'vecpress' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(_HOMES[name]), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -15,7 +15,14 @@ _inside = threading.local()
 
 
 def set_threads(count: int | None) -> None:
-    """Use `count` threads. None restores the default: VECPRESS_NUM_THREADS, or else the usable cores."""
+    """Set the threads for encoding and search.
+
+    Args:
+        count: From 1 to 1,024. None restores the default: `VECPRESS_NUM_THREADS`, or else the usable cores.
+
+    Raises:
+        InputError: The count is out of range.
+    """
     global _chosen
     _chosen = None if count is None else checked_int("the thread count", count, 1, MAX_THREADS)
 

@@ -30,8 +30,8 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install torch --index-url https://download.pytorch.org/whl/cpu
-      - run: pip install ".[all,train,lint]"
-      - run: ruff check && ruff format --check && mypy && lint-imports
+      - run: pip install ".[all,testing,train,lint,docs]"
+      - run: ruff check && ruff format --check && mypy && lint-imports && mkdocs build --strict
 
   test:
     strategy:

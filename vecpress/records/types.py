@@ -14,18 +14,33 @@ MigrationState = dict[str, Any]  # JSON values that only the migration reads
 
 @dataclass(slots=True)
 class Hit:
-    """One search result. A higher score is closer."""
+    """One search result.
+
+    Attributes:
+        id: The record's id, as it was given.
+        score: An estimate of the cosine, the dot product, or minus the squared distance. Higher is closer.
+        document: The record's text, or None.
+        metadata: The record's metadata, which the caller may change freely.
+        vector: The decoded vector, float32 [dim], if the search asked for vectors.
+    """
 
     id: Id
     score: float
     document: str | None
     metadata: Metadata
-    vector: Floats | None = field(default=None, compare=False, repr=False)  # only if the search asked for vectors
+    vector: Floats | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(slots=True, eq=False)
 class Record:
-    """One record. From a store, `vector` is decoded from its code, or None if it was written without one."""
+    """One record.
+
+    Attributes:
+        id: Its id, as it was given.
+        vector: Decoded from its code, float32 [dim]. None if it has none, or if vectors were not asked for.
+        document: Its text, or None.
+        metadata: Its metadata; `{}` if it has none.
+    """
 
     id: Id
     vector: Floats | None = field(repr=False)
@@ -35,13 +50,21 @@ class Record:
 
 @dataclass(slots=True, eq=False)
 class Batch:
-    """Plain records, column by column."""
+    """Plain records, column by column. Iterating gives each as a `Record`.
+
+    Attributes:
+        ids: n ids.
+        vectors: float32 [n, dim].
+        documents: n texts, each of which may be None; or None for no text at all.
+        metadata: n dicts, or None for no metadata at all.
+        has_vector: bool [n], or None if all have one. Where it is false, that row of `vectors` means nothing.
+    """
 
     ids: Sequence[Id]
-    vectors: Floats  # [n, dim]
+    vectors: Floats
     documents: Sequence[str | None] | None = None
     metadata: Sequence[Metadata] | None = None
-    has_vector: Mask | None = None  # [n]; None if all have one. Where it is False, that row of `vectors` means nothing
+    has_vector: Mask | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -8,12 +8,15 @@ from vecpress.store.settings import Options
 from vecpress.store.store import Store
 
 
-def open(location: Place | None = None, **options: Unpack[Options]) -> Store:
+def open(
+    location: Place | None = None, *, adapter_options: Mapping[str, Any] = {}, **options: Unpack[Options]
+) -> Store:
     """Open the store at `location`, creating it if need be.
 
     Args:
         location: Such as `faiss:./store` or `SCHEME:FOLDER_OR_URL#name`. With None the store lives in memory.
-        **options: Those of `Options`. Any others go to the database's adapter, which refuses what it does not know.
+        adapter_options: The database's own options, which its page in the manual lists. It refuses what it does not know.
+        **options: Those of `Options`. The database's own may be passed here too, where no type checker minds.
 
     Returns:
         The store. Close it, or use it in a `with` block.
@@ -32,7 +35,7 @@ def open(location: Place | None = None, **options: Unpack[Options]) -> Store:
         'near'
     """
     ours, theirs = split_options(options)
-    return Store(connect(location, read_only=ours.get("read_only", False), **theirs), **ours)
+    return Store(connect(location, read_only=ours.get("read_only", False), **{**adapter_options, **theirs}), **ours)
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
