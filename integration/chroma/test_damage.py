@@ -29,9 +29,9 @@ def test_a_damaged_graph_is_refused_and_nothing_is_deleted(unfinished, tmp_path,
     path.unlink() if is_missing else path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     before = files_of(path.parent)
     for read_only in True, False:
-        with vecpress.open(f"chroma:{tmp_path}#docs", migration={}, read_only=read_only) as store:
-            with pytest.raises(FormatError, match="damaged"):
-                store.info()
+        store = vecpress.open(f"chroma:{tmp_path}#docs", migration={}, read_only=read_only)
+        with store, pytest.raises(FormatError, match="damaged"):
+            store.info()
     assert files_of(path.parent) == before
     vecpress.drop(f"chroma:{tmp_path}#docs")
     assert vecpress.collections(f"chroma:{tmp_path}") == []

@@ -98,7 +98,7 @@ class ChromaFilters(FilterTranslator):
         return self.any_of(parts)
 
     def _in_document(self, test: Comparison, sure: bool) -> Condition:
-        """A removed document is empty in Chroma. Its `$contains` stops at a null character, and its `$regex` does not."""
+        """A removed document is empty in Chroma. Its `$contains` stops at a null character, unlike `$regex`."""
         if test.operator == "substring" and 0 < len(test.value) < MAX_VALUES:
             return {_DOCUMENT: {"$regex": re.sub(r"[^\w ]", lambda sign: f"\\x{{{ord(sign[0]):x}}}", test.value)}}
         if test.operator == "regex" and not test.value.search(""):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -84,11 +85,7 @@ class Records:
         end, overlap = 0, 1
         while True:
             start = max(end - overlap, 0)
-            ids = self._connection.within_limits(
-                lambda: self._call(
-                    "get", **as_arguments(where), limit=self._connection.limit(PAGE), offset=start, include=[]
-                )  # noqa: B023
-            )["ids"]
+            ids = self._connection.within_limits(partial(self._page_of_ids, where, start))
             if start and (not ids or ids[0] not in recent):
                 overlap *= 4
                 continue
@@ -183,6 +180,10 @@ class Records:
                 self._call("delete", ids[part])
 
         self._in_parts(len(ids), write, RECORDS)
+
+    def _page_of_ids(self, where: Clause | None, start: int) -> list[str]:
+        found = self._call("get", **as_arguments(where), limit=self._connection.limit(PAGE), offset=start, include=[])
+        return list(found["ids"])
 
     def _get(self, ids: list[str], columns: list[str]) -> Page:
         found = self._call("get", ids, include=columns)
