@@ -20,7 +20,7 @@ from benchmarks.texts import chunks
 from integration.chroma.servers import ChromaServer
 from vecpress.evaluation.recall import GroundTruth
 
-QUERIES, FILTERED_QUERIES, BATCH_QUERIES = 1000, 30, 100
+QUERIES, FILTERED_QUERIES, BATCH_QUERIES = 1000, 25, 100
 TURN = 25  # the calls that a store answers before the next one's turn
 PERCENTS = (50, 10, 1)  # of the records, that the filters pass
 SMALLER = (2000, 10_000)  # row counts at which sizes are also taken, to find where a gain begins
@@ -99,7 +99,9 @@ def against_plain(data: Path, scheme: str, case: str, rows: int, publish: bool) 
             width = len(documents) * percent // 100
             starts = np.random.default_rng(0).integers(len(documents) - width, size=FILTERED_QUERIES).tolist()
             calls = [(query[None], (start, start + width)) for query, start in zip(queries, starts, strict=False)]
-            add(f"A filter that passes {percent}%, ms", [seconds for seconds, _ in in_turns(both, calls)], ".2f", 1e3)
+            for kind, asked in ("A new", calls), ("A repeated", [(query, calls[0][1]) for query, _ in calls]):
+                times = [seconds for seconds, _ in in_turns(both, asked)]
+                add(f"{kind} filter that passes {percent}%, ms", times, ".2f", 1e3)
         table.append(["Recall@10", *(f"{truth.recall(found):.3f}" for found in answers)])
         if not has_text:
             local = Compressed("local", Path(scratch, "local"), scheme="faiss")
