@@ -136,6 +136,10 @@ class Adapter(ABC):
         """Whether `save` would have to wait for another client, perhaps for long. Fitting is then put off."""
         return False
 
+    def rounded(self, vectors: Floats) -> Floats:
+        """What `vectors` [n, dim] come back as, from a plain collection that keeps narrower floats."""
+        return vectors
+
     def details(self) -> dict[str, Any]:
         """JSON values to add to `Store.info()`; `disk_bytes`, with any saved index, where it is known."""
         return {}

@@ -91,7 +91,7 @@ class StoreSource(Source):
     def as_stored(self, vectors: Floats, tag: bytes) -> Floats:
         """What `vectors` [n, dim] decode to, once the codec of that tag has encoded them."""
         if tag == FLOAT_TAG or (coder := self.store.codebook.coder(tag)) is None:
-            return vectors
+            return self.store.adapter.rounded(vectors)
         return coder.finest.decode(coder.finest.encode(vectors))
 
     def version(self) -> str | None:
