@@ -1,7 +1,7 @@
 import pytest
 
 from integration.chroma.servers import ChromaServer
-from integration.postgres.server import any_server
+from integration.postgres.server import Database, any_server
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +16,10 @@ def postgres_server():
     """A superuser's URL of a real PostgreSQL server with pgvector."""
     with any_server() as url:
         yield url
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """The owner's URL of an empty database."""
+    with Database(postgres_server) as database:
+        yield database.url

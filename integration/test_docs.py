@@ -41,11 +41,13 @@ def test_only_python_blocks_are_taken_and_keep_their_lines():
 
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if script_of(text)])
-def test_python_blocks_run(page, tmp_path):
+def test_python_blocks_run(page, tmp_path, request):
     for folder in "docs", "examples":  # a reader runs them in the checkout
         shutil.copytree(ROOT / folder, tmp_path / folder)
     (tmp_path / "page.py").write_text(script_of(PAGES[page]), encoding="utf-8")
     environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", "HAYSTACK_TELEMETRY_ENABLED": "False"}
+    if "DATABASE_URL" in script_of(PAGES[page]):
+        environment["DATABASE_URL"] = request.getfixturevalue("postgres_url")
     run = subprocess.run(
         [sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8", timeout=600
     )

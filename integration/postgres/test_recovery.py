@@ -1,5 +1,6 @@
 """Backups, crashes, standbys and poolers."""
 
+import gzip
 import os
 import shutil
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -164,7 +166,8 @@ def exercise(store, other):
 def test_nothing_is_left_in_the_session(connect, name):
     """That is what a pooler in transaction mode needs."""
     connection = connect(autocommit=True)
-    leftovers = """SELECT (SELECT count(*) FROM pg_prepared_statements), (SELECT count(*) FROM pg_cursors WHERE name <> ''),
+    leftovers = """SELECT (SELECT count(*) FROM pg_prepared_statements),
+        (SELECT count(*) FROM pg_cursors WHERE name <> ''),
         (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()),
         (SELECT count(*) FROM pg_settings WHERE source = 'session'), pg_my_temp_schema()::integer"""
     exercise(vecpress.PostgresStore(connection, name), vecpress.PostgresStore(connection, name))
@@ -172,7 +175,7 @@ def test_nothing_is_left_in_the_session(connect, name):
 
 
 @pytest.mark.skipif(not shutil.which("pgbouncer"), reason="pgbouncer is not on PATH, and conda-forge has none")
-def test_behind_pgbouncer(database, open_at, connect):
+def test_behind_pgbouncer(database, open_at, closing):
     folder, port, target = servers.server_folder(), servers.free_port(), conninfo_to_dict(database.url)
     (folder / "pgbouncer.ini").write_text(
         f"[databases]\npooled = {' '.join(f'{key}={value}' for key, value in target.items())}\n"
@@ -184,9 +187,24 @@ def test_behind_pgbouncer(database, open_at, connect):
     with subprocess.Popen(["pgbouncer", "-q", "pgbouncer.ini"], cwd=folder, **servers.UNPRIVILEGED) as pooler:
         try:
             servers.wait_until_ready(url, pooler)
-            exercise(open_at(f"{url}#docs"), vecpress.PostgresStore(connect(url, autocommit=True), "docs"))
+            exercise(
+                open_at(f"{url}#docs"), vecpress.PostgresStore(closing(psycopg.connect(url, autocommit=True)), "docs")
+            )
             vecpress.migrate(f"{url}#docs", f"{url}#floats", codec="none")
-            assert vecpress.migrate(f"{url}#floats", f"{url}#again").verification.intact
+            assert vecpress.migrate(f"{url}#floats", f"{url}#again").intact
         finally:
             pooler.kill()
             shutil.rmtree(folder)
+
+
+def test_a_dump_of_format_2_opens_and_takes_writes(database, open_at):
+    """The dump is never made again: it stands for the tables and functions that users have."""
+    restore(gzip.decompress((Path(__file__).parent / "format_2.sql.gz").read_bytes()), database.url)
+    store, rows = open_at(f"{database.url}#docs", read_only=True), vectors(40)
+    assert found(store) == {*range(1, 39), "a\0"}
+    [hit] = store.search(rows[39], 1, {"big": 1e22})
+    assert (hit.id, hit.document, hit.metadata, hit.score > 0.95) == ("a\0", "text\0", {"big": 1e22}, True)
+    writer = open_at(f"{database.url}#docs")
+    writer.upsert([0], rows[:1])
+    writer.delete("a\0")
+    assert found(store) == set(range(39))

@@ -138,7 +138,8 @@ def test_any_name_is_only_a_name(database, connect, table):
         store.optimize()
     assert vecpress.collections(database.url) == [table]
     vecpress.drop(location)
-    ours = "SELECT relname FROM pg_class WHERE relowner = user::regrole UNION SELECT proname FROM pg_proc WHERE proowner = user::regrole"
+    ours = """SELECT relname FROM pg_class WHERE relowner = user::regrole
+        UNION SELECT proname FROM pg_proc WHERE proowner = user::regrole"""
     assert sql(ours).fetchall() == [("keep",)]
 
 

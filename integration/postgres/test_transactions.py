@@ -1,5 +1,7 @@
 """A store on the user's own connection or pool, and beside other clients."""
 
+import multiprocessing
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -185,3 +187,55 @@ def test_other_kinds_of_connection_are_refused(connect, shared_database, name):
     assert shared_database.url not in str(error.value)
     with pytest.raises(InputError, match="UTF8"):
         PostgresStore(connect(client_encoding="LATIN1"), name)
+
+
+def test_what_a_writing_block_has_read_stays_as_it_was(connect, name, location, open_at):
+    """`migrate --sync` relies on that, so as never to undo a write."""
+    adapter, other = open_at(location).adapter, connect(autocommit=True)
+    other.execute("SET lock_timeout = 20")
+    with adapter.transaction(write=True):
+        other.execute(f"INSERT INTO {name} (id) VALUES ('early')")
+        assert adapter.read(["early", "late"]).ids == ["early"]
+        with pytest.raises(psycopg.errors.LockNotAvailable):
+            other.execute(f"INSERT INTO {name} (id) VALUES ('late')")
+
+
+def test_keeping_figures_leaves_no_transaction_open(connect, name):
+    connection, rows = connect(), vectors(300)
+    store = PostgresStore(connection, name, codec=vecpress.codec("int4", DIM).fit(rows))
+    store.upsert(range(5), rows[:5])
+    connection.commit()
+    store.info()
+    assert PostgresStore(connection, name, model="named later").manifest.measures
+    assert connection.info.transaction_status == TransactionStatus.IDLE
+
+
+def test_a_role_with_the_manuals_grants_loads_fits_and_deletes(database, connect, open_at):
+    open_at(f"{database.url}#docs")
+    role, rows = database.add_role("app"), vectors(FITTING_ROWS, dim=32)
+    connect(database.url, autocommit=True).execute(f"""
+        GRANT SELECT ON docs, docs_vecpress, docs_vecpress_deleted TO {role};
+        GRANT INSERT, UPDATE, DELETE ON docs, docs_vecpress TO {role}""")
+    store = open_at(f"{database.url_of(role)}#docs")
+    store.upsert([0], rows[:1])
+    store.load(range(len(rows)), rows)
+    assert (store.delete([1]), len(found(store)), len(store.info()["codecs"])) == (1, len(rows) - 1, 1)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the system cannot fork")
+def test_a_forked_child_has_connections_of_its_own(location, open_at):
+    store = open_at(location)
+    store.upsert(["parent"], vectors(1))
+    assert found(store) == {"parent"}
+
+    def work():
+        assert store.adapter._connections.query("SELECT pg_backend_pid()") != backend
+        store.upsert(["child"], vectors(1))
+        store.close()
+
+    backend = store.adapter._connections.query("SELECT pg_backend_pid()")
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join()
+    assert (child.exitcode, found(store)) == (0, {"parent", "child"})
+    assert store.adapter._connections.query("SELECT pg_backend_pid()") == backend

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from vecpress.adapters.backend import Backend, Footprint, Location, OwnOption, with_options
@@ -44,6 +44,19 @@ class PostgresBackend(Backend):
 
             catalog.drop(connections)
 
+    @contextmanager
+    def new_collection(self, location: Location, replace: bool) -> Iterator[Location]:
+        with closing(self.connect(location)) as adapter:
+            is_replaced = replace and adapter.load() is not None
+        if not is_replaced:
+            with super().new_collection(location, replace) as place:
+                yield place
+            return
+        from vecpress.adapters.postgres import catalog
+
+        with closing(_connections(location)) as connections, catalog.replacement(connections) as draft:
+            yield draft
+
     def open_source(self, location: Location, picks: "Picks") -> "Source":
         with requires_extra("postgres"):
             from vecpress.adapters.postgres.source import PgvectorSource
@@ -75,18 +88,21 @@ def _connect(
     /,
     *,
     plain: bool = False,
+    vector: str | None = None,
     timeout: float | None = None,
     cache: str | os.PathLike[str] | None = None,
 ) -> "Adapter":
-    if plain and cache is not None:
-        raise InputError("a plain table has no index of ours to cache")
+    if (cache if plain else vector) is not None:
+        raise InputError("cache is an option of a store, and vector one of a plain table")
     with ExitStack() as stack:
         connections = stack.enter_context(closing(_connections(location, timeout)))
         from vecpress.adapters.postgres.adapter import PostgresAdapter
         from vecpress.adapters.postgres.export import PgvectorAdapter
 
         adapter = (
-            PgvectorAdapter(connections) if plain else PostgresAdapter(connections, read_only=read_only, cache=cache)
+            PgvectorAdapter(connections, vector)
+            if plain
+            else PostgresAdapter(connections, read_only=read_only, cache=cache)
         )
         stack.pop_all()
         return adapter

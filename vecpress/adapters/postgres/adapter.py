@@ -17,12 +17,13 @@ from vecpress.adapters.postgres import plain, schema
 from vecpress.adapters.postgres.connections import MAX_ATTEMPTS, Connections, Row
 from vecpress.adapters.postgres.feed import PostgresFeed
 from vecpress.adapters.postgres.filters import condition
-from vecpress.adapters.postgres.schema import HAS_KEY, IS_WAITING, KEY, STAMP
+from vecpress.adapters.postgres.schema import COLUMNS, HAS_KEY, IS_WAITING, KEY, STAMP
 from vecpress.adapters.postgres.values import (
     CONTENT_COLUMNS,
     ID_COLUMNS,
     key_of,
     keys_by_type,
+    text_array,
     to_content,
     to_fields,
     to_id,
@@ -37,13 +38,16 @@ ROWS_PER_STATEMENT = 10_000
 _logger = logging.getLogger(__name__)
 
 # $1 is a JSON array of [[id, id_is_integer, long_id, document, metadata], start, length], and $2 holds all the codes.
-_GIVEN = """
-    WITH given AS (
+# Unless the states $3 all exist, nothing is written, and a row of nulls says so.
+_WRITE = """
+    WITH guard AS (SELECT count(*) = cardinality($3::text[]) AS holds FROM {states} WHERE name = ANY($3)),
+    given AS (
         SELECT r->0->>0 AS id, (r->0->1)::boolean AS id_is_integer, r->0->>2 AS long_id, r->0->>3 AS document,
             r->0->4 AS metadata, substr($2, (r->1)::integer, (r->>2)::integer) AS code
-        FROM jsonb_array_elements(convert_from($1, 'UTF8')::jsonb) r WHERE {is_current})"""
-_COLUMNS = f"{KEY}, long_id, document, metadata, code"
-_INSERT = f"INSERT INTO {{table}} ({_COLUMNS}) SELECT * FROM given ON CONFLICT ({KEY})"
+        FROM jsonb_array_elements(convert_from($1, 'UTF8')::jsonb) r WHERE (SELECT holds FROM guard)),
+    done AS ({action})
+    {added} SELECT NULL, NULL FROM guard WHERE NOT holds"""
+_INSERT = f"INSERT INTO {{table}} ({COLUMNS}) SELECT * FROM given ON CONFLICT ({KEY})"
 _ADD = f"{_INSERT} DO NOTHING RETURNING {ID_COLUMNS}"
 _REPLACE = f"""{_INSERT} DO UPDATE SET document = excluded.document, metadata = excluded.metadata, code = excluded.code,
     {STAMP} = excluded.{STAMP}"""
@@ -51,8 +55,12 @@ _RECODE = f"""UPDATE {{table}} t SET code = given.code, {STAMP} = DEFAULT FROM g
     WHERE (t.id, t.id_is_integer) = (given.id, given.id_is_integer)"""
 
 
-class _Reading(threading.local):
-    stack: ExitStack | None = None  # set inside `transaction(write=False)`
+class _Blocks(threading.local):
+    """The calls of `transaction` that a thread is inside."""
+
+    reading: ExitStack | None = None
+    writing = False
+    saved_notes = False  # whether the last `save` changed nothing but figures and names, as on opening or closing
 
 
 class PostgresAdapter(Adapter):
@@ -70,19 +78,13 @@ class PostgresAdapter(Adapter):
         self._connections, self._read_only, self.location = connections, read_only, str(connections.location)
         self._table = schema.find_table(connections, connections.location.name or "")
         self._cache = None if cache is None else Path(cache).expanduser()
-        self._reading = _Reading()
+        self._inside = _Blocks()
         self.feed = PostgresFeed(self, connections, self._table, self._cache)
-        self._identity, self._tags = "", frozenset[bytes]()
+        self._identity, self._tags, self._carried = "", frozenset[bytes](), dict[str, Any]()
 
     def load(self) -> Manifest | None:
         table = self._table
-        [(exists, has_stamps, has_bookkeeping, is_installed)] = self._connections.query(
-            """SELECT to_regclass($1) IS NOT NULL,
-                EXISTS (SELECT FROM pg_attribute WHERE attrelid = to_regclass($1) AND attname = $5),
-                to_regclass($2) IS NOT NULL AND to_regclass($3) IS NOT NULL,
-                EXISTS (SELECT FROM pg_proc WHERE oid = to_regproc($4) AND strpos(prosrc, $1) > 0)""",
-            *(table.sql, table.states, table.deleted, table.poll, STAMP),
-        )
+        exists, has_stamps, has_bookkeeping, is_installed = schema.presence(self._connections, table)
         if not has_stamps:
             if exists or plain.find_collection(self._connections, self._table):
                 raise plain_collection(self.location, f"{self.location}_small")
@@ -116,6 +118,10 @@ class PostgresAdapter(Adapter):
             for name, state in {**states, _identity(manifest): b""}.items():
                 self._connections.query(f"{insert} NOTHING", name, state)
             self._connections.query(f"{insert} UPDATE SET value = $2", MANIFEST, manifest.to_json().encode())
+        self._inside.saved_notes = not states and (_identity(manifest), manifest.carried) == (
+            self._identity,
+            self._carried,
+        )
         self._adopt(manifest)
 
     def read_state(self, name: str) -> bytes | None:
@@ -140,6 +146,8 @@ class PostgresAdapter(Adapter):
         self._connections.write(work)
 
     def read(self, ids: list[Id]) -> Rows:
+        if self._inside.writing:
+            schema.hold_writers(self._connections, self._table)
         return _to_rows(self._select("code", HAS_KEY, *keys_by_type(ids)))
 
     def read_contents(self, ids: list[Id]) -> list[Content]:
@@ -162,7 +170,7 @@ class PostgresAdapter(Adapter):
         return int(rows[0][0])
 
     def transaction(self, *, write: bool) -> AbstractContextManager[Any]:
-        return schema.exclusive(self._connections, self._table) if write else self._snapshots()
+        return self._exclusive() if write else self._snapshots()
 
     def count(self, where: Filter | None) -> int:
         if where is not None:
@@ -191,8 +199,9 @@ class PostgresAdapter(Adapter):
 
     def optimize(self) -> None:
         table, query = self._table, self._connections.query
-        if self._connections.in_transaction():
-            _logger.warning("%s cannot be vacuumed in a transaction: commit before optimize()", self.location)
+        owns = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = $1::text::regclass"
+        if self._connections.in_transaction() or query(owns, table.sql) != [(True,)]:
+            _logger.info("%s is vacuumed only by its owner, and outside a transaction", self.location)
             return
         if not schema.has_triggers(self._connections, table):
             self._install()
@@ -204,20 +213,36 @@ class PostgresAdapter(Adapter):
                            RETURNING CASE WHEN {STAMP} < oldest THEN {STAMP} END AS stamp)
                 INSERT INTO {table.deleted} SELECT max(stamp) FROM pruned HAVING max(stamp) IS NOT NULL"""
         )
-        query(f"VACUUM (ANALYZE) {table.sql}, {table.deleted}, {table.states}")
+        query(f"VACUUM (ANALYZE, SKIP_LOCKED) {table.sql}, {table.deleted}, {table.states}")
 
     def close(self) -> None:
         self._connections.close()
 
     @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """Writers of rows wait only once `read` is called, so a block that just saves the manifest holds none up."""
+        inside, outer = self._inside, self._inside.writing
+        with self._connections.session(joins=True) as connection:
+            began = not self._connections.in_transaction()
+            inside.writing, inside.saved_notes = True, False
+            try:
+                with schema.exclusive(self._connections, self._table):
+                    yield
+            finally:
+                inside.writing = outer
+            saved_notes, inside.saved_notes = inside.saved_notes, False
+            if began and saved_notes:
+                connection.commit()  # the user has written nothing, and does not know that there is a transaction
+
+    @contextmanager
     def _snapshots(self) -> Iterator[None]:
         """Only a scan takes several statements, so only a scan begins a transaction. It ends with the block."""
-        outer = self._reading.stack
-        with ExitStack() as self._reading.stack:
+        outer = self._inside.reading
+        with ExitStack() as self._inside.reading:
             try:
                 yield
             finally:
-                self._reading.stack = outer
+                self._inside.reading = outer
 
     def _install(self) -> None:
         if self._read_only:
@@ -227,7 +252,7 @@ class PostgresAdapter(Adapter):
             schema.install(self._connections, self._table)
 
     def _adopt(self, manifest: Manifest) -> None:
-        self._identity = _identity(manifest)
+        self._identity, self._carried = _identity(manifest), manifest.carried
         self._tags |= set(map(bytes.fromhex, manifest.codecs))
 
     def _select(self, code: str, clause: str, *parameters: Any) -> list[Row]:
@@ -238,8 +263,8 @@ class PostgresAdapter(Adapter):
         """`columns`, which begin with `ID_COLUMNS`, of the rows that may pass."""
         parameters: list[Any] = []
         statement = f"SELECT {columns} FROM {self._table.sql} WHERE {condition(where, parameters)}"
-        if self._reading.stack:
-            self._reading.stack.enter_context(self._connections.transaction())
+        if self._inside.reading:
+            self._inside.reading.enter_context(self._connections.transaction())
             yield from self._connections.batches(statement, parameters, size)
             return
         # Each page is a statement of its own, so that nothing is held open while the caller works.
@@ -278,13 +303,15 @@ class PostgresAdapter(Adapter):
         """
         tags = self._tags.intersection(code[:TAG_BYTES] for code in rows.codes if code)
         needed = [self._identity, *(tag.hex() for tag in tags)]
-        is_current = f"(SELECT count(*) FROM {self._table.states} WHERE name = ANY($3::text[])) = {len(needed)}"
-        statement = f"""{_GIVEN.format(is_current=is_current)}, done AS ({action.format(table=self._table.sql)})
-            {"SELECT * FROM done UNION ALL" * (action == _ADD)} SELECT NULL, NULL WHERE NOT {is_current}"""
+        statement = _WRITE.format(
+            states=self._table.states,
+            action=action.format(table=self._table.sql),
+            added="SELECT * FROM done UNION ALL" if action == _ADD else "",
+        )
         records = sorted(zip(map(to_fields, rows.contents), rows.codes, strict=True))
         statements = []
         for batch in by_size((len(fields) + len(code or b"") for fields, code in records), ROWS_PER_STATEMENT):
-            statements.append((statement, *_packed(records[batch]), needed))
+            statements.append((statement, *_packed(records[batch]), text_array(needed)))
         return statements
 
     def _run(self, statements: Sequence[tuple[Any, ...]]) -> list[Row]:

@@ -1,5 +1,10 @@
 """The collections of a database: stores, tables with vectors, and those in LangChain's shared table."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from vecpress.adapters.backend import Location
 from vecpress.adapters.postgres import schema
 from vecpress.adapters.postgres.connections import Connections
 from vecpress.adapters.postgres.layouts import VECTOR_TYPES
@@ -34,7 +39,7 @@ def drop(connections: Connections) -> None:
     """Drop the store or the exported floats that the location names."""
     table = schema.find_table(connections, connections.location.name or "")
     with schema.exclusive(connections, table):
-        if any(column.name == STAMP for column in columns_of(connections, table)):
+        if _is_store(connections, table):
             schema.drop(connections, table)
             return
         plain = find_plain(connections, table, Picks())
@@ -46,3 +51,30 @@ def drop(connections: Connections) -> None:
             )
         else:
             connections.query(f"DROP TABLE {table.sql}")
+
+
+@contextmanager
+def replacement(connections: Connections) -> Iterator[Location]:
+    """The place for a store whose rows and codecs then replace, in one transaction, those of the one at the location.
+
+    That keeps its table, and with it the grants, policies and views.
+    """
+    table = schema.find_table(connections, connections.location.name or "")
+    draft = table.draft
+
+    def drop_draft() -> None:
+        with schema.exclusive(connections, draft):
+            if _is_store(connections, draft):
+                schema.drop(connections, draft)
+
+    drop_draft()  # of a process that was killed
+    try:
+        yield replace(connections.location, name=f"{draft.schema}.{draft.name}")
+        with schema.exclusive(connections, table):
+            schema.replace_contents(connections, table, draft)
+    finally:
+        drop_draft()
+
+
+def _is_store(connections: Connections, table: Table) -> bool:
+    return any(column.name == STAMP for column in columns_of(connections, table))

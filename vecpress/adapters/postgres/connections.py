@@ -4,6 +4,7 @@ Nothing is left in a server session: no prepared statement, setting, lock or cur
 pooler may give each transaction another session.
 """
 
+import json
 import logging
 import math
 import os
@@ -11,6 +12,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from queue import SimpleQueue
 from typing import Any, Protocol, Self, TypeVar
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
@@ -51,24 +53,25 @@ class ConflictError(StorageError):
 
 
 class _OwnPool:
-    """Connects on demand. Unlike psycopg_pool it starts no threads, survives a fork, and fails at once with the cause."""
+    """Connects on demand. Unlike psycopg_pool it has no threads, survives a fork, and fails with the cause."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
         self._forget()
 
     def _forget(self) -> None:
-        self._process, self._slots = os.getpid(), threading.Semaphore(MAX_CONNECTIONS)
-        self._idle: list[Connection] = []
+        self._process, self._idle, self._slots = os.getpid(), list[Connection](), SimpleQueue[None]()
+        for _ in range(MAX_CONNECTIONS):  # a semaphore, at a tenth of the cost of `threading`'s
+            self._slots.put(None)
 
     def getconn(self) -> Connection:
         if self._process != os.getpid():
             self._forget()
-        self._slots.acquire()
+        self._slots.get()
         try:
             return self._live_connection() or self.connect()
         except BaseException:
-            self._slots.release()
+            self._slots.put(None)
             raise
 
     def putconn(self, conn: Connection) -> None:
@@ -76,7 +79,7 @@ class _OwnPool:
             self._idle.append(conn)
         else:
             conn.close()
-        self._slots.release()
+        self._slots.put(None)
 
     def connect(self) -> Connection:
         connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._settings)
@@ -123,6 +126,7 @@ class _OneConnection:
 class _Held(threading.local):
     connection: Connection | None = None
     writes = False
+    cursor: psycopg.RawCursor[Row] | None = None  # the last statement's: repeating it on the same cursor is faster
 
 
 class Connections:
@@ -167,12 +171,14 @@ class Connections:
     def query(self, statement: str, *parameters: Any) -> list[Row]:
         """The rows of one statement, whose parameters are written $1, $2 and so on."""
         with self.session() as connection:
-            cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
+            cursor = self._held.cursor
+            if cursor is None or cursor.connection is not connection:
+                cursor = self._held.cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
             cursor.execute(statement, parameters, prepare=False, binary=True)
             return cursor.fetchall() if cursor.rownumber is not None else []
 
     def write(self, work: Callable[[], Result], *, one_statement: bool = False) -> Result:
-        """Do `work` wholly or not at all. It is repeated after a deadlock, unless it is part of a larger transaction."""
+        """Do `work` wholly or not at all. It is repeated after a deadlock, unless a transaction is open."""
 
         def attempt() -> Result:
             with self.transaction():
@@ -246,8 +252,8 @@ class Connections:
 
     def set_local(self, settings: Mapping[str, object]) -> None:
         """Change settings until the open transaction ends."""
-        for name, value in settings.items():
-            self.query("SELECT FROM set_config($1, $2, true)", name, str(value))
+        statement = "SELECT set_config(key, value, true) FROM json_each_text($1)"
+        self.query(statement, json.dumps(settings))
 
     def in_transaction(self) -> bool:
         with self.session() as connection:

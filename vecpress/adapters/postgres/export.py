@@ -4,7 +4,7 @@ import logging
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -21,14 +21,15 @@ from vecpress.adapters.postgres.plain import (
     EMBEDDINGS,
     MARK,
     OPERATOR_CLASSES,
+    SPELLING,
     PlainTable,
     find_plain,
     langchain_collections,
     pgvector_schema,
     vector_text,
 )
-from vecpress.adapters.postgres.schema import Table, exclusive, find_table, literal, quoted
-from vecpress.adapters.postgres.values import escaped, to_json
+from vecpress.adapters.postgres.schema import HAS_KEY, Table, exclusive, find_table, hold_writers, literal, quoted
+from vecpress.adapters.postgres.values import escaped, text_array, to_json
 from vecpress.adapters.protocol import Adapter, Candidates, RouteSearch
 from vecpress.adapters.rows import TAG_BYTES, Code, Rows, as_floats, float_codes
 from vecpress.arrays import Floats
@@ -50,16 +51,17 @@ class PgvectorAdapter(Adapter, RouteSearch):
     A new table gets the layout that the records first came from, so that the application which wrote them reads them.
     """
 
-    def __init__(self, connections: Connections) -> None:
+    def __init__(self, connections: Connections, vector: str | None = None) -> None:
+        self._picks = Picks(vector=vector)
         self._connections, self._query, self.location = connections, connections.query, str(connections.location)
         self._table = find_table(connections, connections.location.name or "")
         self._found: PlainTable | None = None
         self.routes = self
 
     def load(self) -> Manifest | None:
-        self._found = plain = find_plain(self._connections, self._table, Picks())
+        self._found = plain = find_plain(self._connections, self._table, self._picks)
         if plain is None or plain.manifest:
-            return plain and plain.manifest
+            return plain.manifest if plain else None
         metric = plain.indexed_metrics[0] if plain.indexed_metrics else "cosine"
         route = RouteSpec(name="route-000000", kind="full", width=plain.dim, space="l2", bounded=False)
         shape: dict[str, Any] = {"dim": plain.dim, "code_size": TAG_BYTES + 4 * plain.dim, "route": route}
@@ -86,6 +88,8 @@ class PgvectorAdapter(Adapter, RouteSearch):
             )
         else:
             self._query(f"COMMENT ON TABLE {plain.table.sql} IS {literal(orjson.dumps(mark).decode())}")
+        if plain.manifest is None:
+            self.load()  # the manifest tells the columns' parts
         plain.manifest = manifest
 
     def read_state(self, name: str) -> bytes | None:
@@ -107,7 +111,7 @@ class PgvectorAdapter(Adapter, RouteSearch):
 
     def read(self, ids: list[Id]) -> Rows:
         clause, *parameters = self._having(ids)
-        return self._to_rows(self._query(f"{self._plain.select} AND {clause}", *parameters))
+        return self._to_rows(self._select(f"AND {clause}", *parameters))
 
     def scan(self, where: Filter | None, batch_size: int) -> Iterator[Rows]:
         id, table = f"source.{quoted(self._id)}", self._plain.table.sql
@@ -118,7 +122,7 @@ class PgvectorAdapter(Adapter, RouteSearch):
                 AND {id} IS NOT NULL ORDER BY 1 LIMIT {batch_size:d}) page ORDER BY page.id DESC LIMIT 1""",
             *last,
         ):
-            found = self._query(f"{self._plain.select} {after} AND {id} <= ${len(last) + 1}", *last, ends[0][0])
+            found = self._select(f"{after} AND {id} <= ${len(last) + 1}", *last, ends[0][0])
             yield from (self._to_rows(found[start : start + batch_size]) for start in range(0, len(found), batch_size))
             after, last = f"AND {id} > $1", [ends[0][0]]
 
@@ -130,8 +134,12 @@ class PgvectorAdapter(Adapter, RouteSearch):
         statement = f"DELETE FROM {plain.table.sql} WHERE {plain.scope} AND {clause} RETURNING 1"
         return len(self._connections.write(lambda: self._query(statement, *parameters), one_statement=True))
 
-    def transaction(self, *, write: bool) -> AbstractContextManager[Any]:
-        return exclusive(self._connections, self._table) if write else nullcontext()
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        with exclusive(self._connections, self._table) if write else nullcontext():
+            if write and self._found and not self._found.collection:  # a shared table has other applications
+                hold_writers(self._connections, self._table)
+            yield
 
     def count(self, where: Filter | None) -> int:
         return self._plain.count() if where is None else super().count(where)
@@ -146,6 +154,10 @@ class PgvectorAdapter(Adapter, RouteSearch):
         with self._connections.transaction():
             found = (self._to_rows(self._plain.nearest(route, count, manifest.metric)) for route in routes)
             return [Candidates(rows.ids, rows.codes) for rows in found]
+
+    def rounded(self, vectors: Floats) -> Floats:
+        layout = self._plain.layout
+        return vectors.astype(np.float16).astype(np.float32) if layout.types[layout.vector] == "halfvec" else vectors
 
     def details(self) -> dict[str, Any]:
         return {"disk_bytes": self._plain.disk_bytes()}
@@ -180,15 +192,18 @@ class PgvectorAdapter(Adapter, RouteSearch):
     def _not_ours(self) -> UnsupportedError:
         return UnsupportedError(f"vecpress did not write {self.location}, and only reads it")
 
+    def _select(self, clauses: str, *parameters: Any) -> list[Row]:
+        with self._connections.transaction():
+            self._connections.set_local(SPELLING)
+            return self._query(f"{self._plain.select} {clauses}", *parameters)
+
     def _having(self, ids: Sequence[Id]) -> tuple[Any, ...]:
         """A condition that passes these records, and its parameters."""
         types, texts = self._plain.layout.types, [escaped(id) for id in ids if isinstance(id, str)]
         numbers = [str(id) for id in ids if isinstance(id, int)]
         if INTEGER_FLAG in types:
-            return f"CASE WHEN {INTEGER_FLAG} THEN id = ANY($2) ELSE id = ANY($1) END AND id = ANY($3)", *(
-                (texts, numbers, texts + numbers)
-            )
-        return f"{quoted(self._id)} = ANY($1)", numbers if types[self._id] in INTEGER_TYPES else texts
+            return HAS_KEY, text_array(texts), text_array(numbers)
+        return f"{quoted(self._id)} = ANY($1)", text_array(numbers if types[self._id] in INTEGER_TYPES else texts)
 
     def _to_rows(self, rows: Sequence[Row]) -> Rows:
         vectors, has_vector = self._plain.vectors(rows)
@@ -225,6 +240,9 @@ class PgvectorAdapter(Adapter, RouteSearch):
         assert layout.id is not None
         types = {name: self._known_type(text) for name, text in layout.types.items()}
         types[layout.vector] = f"{pgvector}.{layout.types[layout.vector]}({manifest.dim:d})"
+        for name, language in layout.keywords.items():
+            words = f"to_tsvector({literal(language)}, {quoted(layout.text or '')})"
+            types[name] = f"tsvector GENERATED ALWAYS AS ({words}) STORED"
         key = [layout.id]
         if layout.framework == LLAMA_INDEX:
             types, key = {"id": "bigint"} | types, ["id"]
@@ -234,6 +252,8 @@ class PgvectorAdapter(Adapter, RouteSearch):
         types[key[0]] += " DEFAULT gen_random_uuid()" if types[key[0]] == "uuid" else ""
         columns = ", ".join(f"{quoted(name)} {text}" for name, text in types.items())
         self._query(f"CREATE TABLE {table.sql} ({columns}, PRIMARY KEY ({', '.join(map(quoted, key))}))")
+        for name in layout.keywords:
+            self._query(f"CREATE INDEX ON {table.sql} USING gin ({quoted(name)})")
         if layout.framework == LLAMA_INDEX:
             self._query(f"CREATE INDEX ON {table.sql} ({quoted(layout.id)})")
             self._query(f"CREATE INDEX ON {table.sql} ((metadata_ ->> 'ref_doc_id'))")

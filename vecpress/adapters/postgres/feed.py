@@ -19,7 +19,7 @@ from cachetools import LRUCache
 
 from vecpress.adapters.postgres.connections import Connections, Row
 from vecpress.adapters.postgres.schema import ROW_VERSION, STAMP, Table
-from vecpress.adapters.postgres.values import key_of, to_content, to_id
+from vecpress.adapters.postgres.values import key_of, text_array, to_content, to_id
 from vecpress.adapters.protocol import Adapter, ChangeFeed, Changes, Cursor, StaleManifestError
 from vecpress.adapters.rows import Rows
 from vecpress.records import Content, Id
@@ -33,10 +33,16 @@ Listing = dict[Id, int]  # unsettled rows, and a hash of which version of each i
 class _State(NamedTuple):
     """The last row of the function `poll`."""
 
-    history: str
+    table: str | None  # its file, and the versions of its triggers. None, as is the rest, if the snapshot is the last
     is_later: bool  # False on a standby that lags behind the cursor, or in a transaction with an older snapshot
     pending: str
     unsettled: str | None  # a range of stamps, or None for all rows
+    server: bytes  # when it last started or recovered from a crash, and the database's name
+    snapshot: str
+
+    @property
+    def history(self) -> str:
+        return f"{self.server.hex()} {self.table}"
 
 
 class PostgresFeed(ChangeFeed):
@@ -46,11 +52,11 @@ class PostgresFeed(ChangeFeed):
 
     def __init__(self, adapter: Adapter, connections: Connections, table: Table, cache: Path | None) -> None:
         self._adapter, self._connections, self._table, self.cache = adapter, connections, table, cache
-        self._poll_statement = f"SELECT * FROM {table.poll}($1::int8multirange, $2::text[], $3::integer)"
+        self._poll_statement = f"SELECT * FROM {table.poll}($1, $2, $3, $4)"
         self._listings: LRUCache[str, Listing] = LRUCache(KEPT_LISTINGS)
         self._listings_lock = threading.Lock()
-        # A cursor, and what was pending when it last proved current. Empty transactions are then looked up only once.
-        self._quiet: tuple[Cursor, str] = None, ""
+        # A cursor without unsettled rows, and the last state in which it was current.
+        self._quiet: tuple[Cursor, _State | None] = None, None
 
     def cursor(self) -> Cursor:
         with self._connections.session():
@@ -71,15 +77,25 @@ class PostgresFeed(ChangeFeed):
                 return None
         except StaleManifestError:
             return None
-        self._quiet = cursor, state.pending
+        self._note_current(cursor, state)
         found = {content[0]: content for content in map(to_content, rows)}
         return list(map(found.get, ids))
 
     def _poll(self, cursor: Cursor, keys: list[str], most: int) -> tuple[list[Row], _State]:
-        quiet, pending = self._quiet
-        unseen = cursor and (pending if cursor == quiet else cursor[1])
-        rows = self._connections.query(self._poll_statement, unseen, keys, most)
-        return rows, _State(*rows.pop()[:4])
+        quiet, last = self._quiet
+        if cursor is None or last is None or cursor != quiet:
+            rows = self._connections.query(
+                self._poll_statement, cursor and cursor[1], text_array(keys), str(most), None
+            )
+            return rows, _State(*rows.pop())
+        rows = self._connections.query(self._poll_statement, last.pending, text_array(keys), str(most), last.snapshot)
+        state = _State(*rows.pop())
+        return rows, last if state.table is None and state.server == last.server else state
+
+    def _note_current(self, cursor: Cursor, state: _State) -> None:
+        """The next poll then skips the transactions that have ended without a change, and all else if none has."""
+        if state.unsettled == "empty":
+            self._quiet = cursor, state
 
     def _changes(self, cursor: Cursor) -> Changes | None:
         rows, state = self._poll(cursor, [], MAX_CHANGES)
@@ -105,7 +121,9 @@ class PostgresFeed(ChangeFeed):
         for id in deleted if state.unsettled is None else ():
             listing.pop(id, None)  # hidden since it was listed, and perhaps not for good
         written = Rows(written.contents + present.contents, written.codes + present.codes)
-        return Changes([state.history, state.pending, self._remember(listing)], written, deleted)
+        reached = [state.history, state.pending, self._remember(listing)]
+        self._note_current(reached, state)
+        return Changes(reached, written, deleted)
 
     def _unsettled(self, state: _State, columns: str) -> list[Row]:
         """`columns` of the unsettled rows and tombstones, which have an id and a `version`."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from vecpress.adapters.common.filter_translation import listed_values
-from vecpress.adapters.postgres.values import escaped, key_of, to_json
+from vecpress.adapters.postgres.values import escaped, key_of, text_array, to_json
 from vecpress.errors import UnsupportedError
 from vecpress.records import Filter
 from vecpress.records.filters import DOCUMENT, ID, And, Comparison, Native, Or, leaves, named_ids
@@ -38,7 +38,7 @@ def _comparison(test: Comparison) -> tuple[str, Any] | None:
     """A condition with {} for its one parameter, and that parameter."""
     if test.field == ID:
         ids = named_ids(test)
-        return None if ids is None else ("id = ANY({}::text[])", list(map(key_of, ids)))
+        return None if ids is None else ("id = ANY({}::text[])", text_array(list(map(key_of, ids))))
     if test.field == DOCUMENT:
         return ("strpos(document, {}) > 0", escaped(test.value)) if test.operator == "substring" else None
     paths = {(test.field,), tuple(test.field.split("."))}

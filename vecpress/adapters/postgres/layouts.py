@@ -1,5 +1,6 @@
 """Which column of a pgvector table holds what, the frameworks' tables among them, and a row's metadata both ways."""
 
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ METADATA_NAMES = ("metadata", "langchain_metadata", "cmetadata", "meta", "payloa
 ATTACHMENTS = "_haystack"  # the key under which our Haystack class keeps a document's blob
 BLOB_COLUMNS = ("blob_data", "blob_meta", "blob_mime_type")
 INTEGER_FLAG = "id_is_integer"  # a column of the tables that we lay out ourselves
+_KEYWORDS = re.compile(r"to_tsvector\('([\w.]+)'::regconfig, \(?(\w+)(\)::text)?\)")
 
 
 class Column(NamedTuple):
@@ -26,6 +28,7 @@ class Column(NamedTuple):
     type: str  # as SQL spells it, with any length
     kind: str  # the type's bare name; that of its base type, for a domain
     is_key: bool
+    expression: str | None  # its default, or what it is generated from
 
 
 class _Framework(NamedTuple):
@@ -55,6 +58,7 @@ class Layout:
     text: str | None = None
     metadata: str | None = None  # a JSON object, whose keys are metadata
     others: list[str] = field(default_factory=list)  # each a key of the metadata, but for Haystack's blob
+    keywords: dict[str, str] = field(default_factory=dict)  # `tsvector`s generated from the text, and their languages
     framework: str | None = None
     index: list[str] = field(default_factory=list)  # the vector index's method, and its settings, as in "m=16"
     collection: dict[str, Any] | None = None  # LangChain's row of it: uuid, name and cmetadata
@@ -112,7 +116,8 @@ def find_layout(columns: Sequence[Column], picks: Picks, location: str) -> tuple
     if picks.vector not in vectors and (picks.vector or len(vectors) > 1):
         raise InputError(f"the vector columns of {location} are {_listed(vectors)}; choose one with --vector")
 
-    layout, own = Layout(types={}, vector=picks.vector or vectors[0]), ()
+    layout = Layout(types={}, vector=picks.vector or vectors[0])
+    own: tuple[str, ...] = ()
     key = [column.name for column in columns if column.is_key]
     known = [(name, each) for name, each in _FRAMEWORKS if by_name.keys() >= {*each[:3], *each.own}]
     if known:
@@ -134,6 +139,9 @@ def find_layout(columns: Sequence[Column], picks: Picks, location: str) -> tuple
     read = {*parts, *layout.others, *(own if layout.framework is None else ())}
     layout.types = {column.name: column.type for column in columns if column.name in read}
     layout.types[layout.vector] = by_name[layout.vector].kind
+    for column in columns:
+        if (found := _KEYWORDS.fullmatch(column.expression or "")) and found[2] == layout.text:
+            layout.keywords[column.name] = found[1]
     return layout, extras
 
 

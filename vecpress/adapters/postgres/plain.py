@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jiter
@@ -10,7 +11,7 @@ import orjson
 
 from vecpress.adapters.manifest import Manifest
 from vecpress.adapters.postgres.connections import Connections, Row
-from vecpress.adapters.postgres.layouts import INTEGER_FLAG, INTEGER_TYPES, LANGCHAIN, Column, find_layout
+from vecpress.adapters.postgres.layouts import CARRIED_KEY, INTEGER_FLAG, INTEGER_TYPES, LANGCHAIN, Column, find_layout
 from vecpress.adapters.postgres.schema import STAMP, Table, literal, quoted
 from vecpress.adapters.postgres.values import restored
 from vecpress.arrays import Floats, Mask, Metric
@@ -23,6 +24,8 @@ MARK = "vecpress"  # the key of the manifest, in the comment of a table that we 
 OPERATORS: dict[Metric, str] = {"cosine": "<=>", "dot": "<#>", "l2": "<->"}
 OPERATOR_CLASSES: dict[Metric, str] = {"cosine": "cosine_ops", "dot": "ip_ops", "l2": "l2_ops"}
 MAX_EF_SEARCH = 1000
+# The settings under which the rows of `PlainTable.select` are read, so that a value is always spelled the same.
+SPELLING = {"TimeZone": "UTC", "IntervalStyle": "postgres", "bytea_output": "hex", "extra_float_digits": 1}
 
 
 class Collection(NamedTuple):
@@ -49,7 +52,8 @@ def find_collection(connections: Connections, table: Table) -> Collection | None
 def columns_of(connections: Connections, table: Table) -> list[Column]:
     rows = connections.query(
         """SELECT attname::text, format_type(b.oid, greatest(atttypmod, t.typtypmod)), b.typname::text,
-            EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY(conkey))
+            EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY(conkey)),
+            (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum))
         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
             JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
         WHERE attrelid = to_regclass($1) AND attnum > 0 ORDER BY attnum""",
@@ -94,12 +98,14 @@ class PlainTable:
         self, connections: Connections, table: Table, columns: list[Column], collection: Collection | None, picks: Picks
     ) -> None:
         self.connections, self.table, self.columns, self.collection = connections, table, columns, collection
+        [(comment,)] = connections.query("SELECT obj_description($1::text::regclass, 'pg_class')", table.sql)
+        self.manifest = _marked(collection.cmetadata if collection else comment)
+        if self.manifest and (written := self.manifest.carried.get(CARRIED_KEY)) and written["id"]:
+            picks = _with_written(picks, written, [column.name for column in columns])
         self.layout, self.extras = find_layout(columns, picks, str(connections.location))
         layout, self.pgvector = self.layout, pgvector_schema(connections)
         self.vector = quoted(layout.vector)
         self.scope = f"collection_id = {literal(collection.uuid)}" if collection else "true"
-        [(comment,)] = connections.query("SELECT obj_description($1::text::regclass, 'pg_class')", table.sql)
-        self.manifest = _marked(collection.cmetadata if collection else comment)
         if collection:
             cmetadata = collection.cmetadata
             own = {key: cmetadata[key] for key in cmetadata if key != MARK} or None if self.manifest else cmetadata
@@ -135,7 +141,7 @@ class PlainTable:
 
     def nearest(self, query: Floats, count: int, metric: Metric) -> list[Row]:
         """The rows of `select` that pgvector finds for `query` [dim], best first. It needs an open transaction."""
-        self.connections.set_local({"hnsw.ef_search": min(max(count, 100), MAX_EF_SEARCH)})
+        self.connections.set_local({"hnsw.ef_search": min(max(count, 100), MAX_EF_SEARCH)} | SPELLING)
         vector_type = f"{self.pgvector}.{self.layout.types[self.layout.vector]}"
         return self.connections.query(
             f"""{self.select} AND {self.pgvector}.vector_dims({self.vector}) = {self.dim}
@@ -191,6 +197,12 @@ class PlainTable:
                 FROM {self.table.sql} WHERE {self.scope} AND {self.vector} IS NOT NULL LIMIT 1000) head"""
         )
         return dim or (self.manifest and self.manifest.dim) or 0
+
+
+def _with_written(picks: Picks, written: dict[str, Any], names: list[str]) -> Picks:
+    """An export's columns have the parts that they had in its source, unless the user says otherwise."""
+    parts = {"vector": written["vector"], "id_column": written["id"], "text_column": written["text"]}
+    return replace(picks, **{part: name for part, name in parts.items() if name in names and not getattr(picks, part)})
 
 
 def _marked(note: Any) -> Manifest | None:

@@ -20,6 +20,7 @@ STAMP = "vecpress_stamp"
 THIS_TRANSACTION = "pg_current_xact_id()::text::bigint"
 IS_WAITING = "substr(code, 1, 3) = decode('000000', 'hex')"
 KEY = "id, id_is_integer"
+COLUMNS = f"{KEY}, long_id, document, metadata, code"  # all that a write sets
 ROW_VERSION = "hashtidextended(ctid, xmin::text::bigint)"  # differs after each update of a row
 # Takes the two lists of `keys_by_type` as $1 and $2.
 HAS_KEY = "id = ANY($1::text[] || $2::text[]) AND CASE WHEN id_is_integer THEN id = ANY($2) ELSE id = ANY($1) END"
@@ -66,11 +67,19 @@ class Table:
     def lock_key(self) -> int:
         return int.from_bytes(hashlib.sha256(b"vecpress" + self.sql.encode()).digest()[:8], signed=True)
 
+    @property
+    def draft(self) -> "Table":
+        """Where a store that is to replace this one is written."""
+        return Table(self.schema, self.own_name("_draft"))
+
     def _own(self, suffix: str) -> str:
+        return quoted(self.schema, self.own_name(suffix))
+
+    def own_name(self, suffix: str) -> str:
         stem = self.name.encode()
         if len(stem) > MAX_STEM_BYTES:
             stem = stem[: MAX_STEM_BYTES - 9] + b"_" + hashlib.sha256(stem).hexdigest()[:8].encode()
-        return quoted(self.schema, f"{stem.decode(errors='ignore')}_vecpress{suffix}")
+        return f"{stem.decode(errors='ignore')}_vecpress{suffix}"
 
 
 def find_table(connections: Connections, name: str) -> Table:
@@ -100,6 +109,29 @@ def exclusive(connections: Connections, table: Table, *, joins: bool = True) -> 
     with connections.transaction(joins=joins, writes=True):
         connections.query("SELECT FROM pg_advisory_xact_lock($1::bigint)", table.lock_key)
         yield
+
+
+def hold_writers(connections: Connections, table: Table) -> None:
+    """Make all others' writes to the table wait until the open transaction ends."""
+    connections.query(f"LOCK {table.sql} IN SHARE ROW EXCLUSIVE MODE")
+
+
+def presence(connections: Connections, table: Table) -> tuple[bool, bool, bool, bool]:
+    """Whether the table exists, has a store's columns, has both companions, and has functions that name it.
+
+    All four are of one snapshot, which `to_regclass` would not be while another client creates the store.
+    """
+    return connections.query(
+        """WITH space AS (SELECT oid FROM pg_namespace WHERE nspname = $1::text),
+            tables AS (SELECT oid, relname FROM pg_class
+                       WHERE relnamespace = (TABLE space) AND relname IN ($2::name, $3::name, $4::name))
+        SELECT EXISTS (SELECT FROM tables WHERE relname = $2),
+            EXISTS (SELECT FROM tables JOIN pg_attribute ON attrelid = oid WHERE relname = $2 AND attname = $7),
+            (SELECT count(*) = 3 FROM tables),
+            EXISTS (SELECT FROM pg_proc WHERE proname = $5 AND pronamespace = (TABLE space)
+                    AND strpos(prosrc, $6) > 0)""",
+        *(table.schema, table.name, *map(table.own_name, ("", "_deleted", "_poll")), table.sql, STAMP),
+    )[0]
 
 
 def create(connections: Connections, table: Table) -> None:
@@ -142,7 +174,7 @@ def install(connections: Connections, table: Table) -> None:
     connections.query(f"REVOKE ALL ON FUNCTION {table.track}() FROM PUBLIC")
     # The server keeps a function's plans, also behind a pooler. They must suit the table when it has grown.
     connections.query(
-        f"""CREATE OR REPLACE FUNCTION {table.poll}(unseen int8multirange, wanted text[], most integer)
+        f"""CREATE OR REPLACE FUNCTION {table.poll}(unseen int8multirange, wanted text[], most integer, last text)
             RETURNS TABLE (text_id text, is_integer boolean, body text, fields text, bytes bytea, part text)
             LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
             SET plan_cache_mode = force_generic_plan AS {literal(_POLL.format(**names))}"""
@@ -159,6 +191,13 @@ def has_triggers(connections: Connections, table: Table) -> bool:
     """Whether all of them exist, and fire also for replication."""
     statement = f"SELECT count(*) FROM {_ENABLED_TRIGGERS.format(oid='$1::text::regclass')}"
     return connections.query(statement, table.sql) == [(len(_TRIGGERS),)]
+
+
+def replace_contents(connections: Connections, table: Table, source: Table) -> None:
+    """Give a store the records and the codecs of another, in the open transaction."""
+    connections.query(f"TRUNCATE {table.sql}, {table.states}, {table.deleted}")
+    connections.query(f"INSERT INTO {table.sql} ({COLUMNS}) SELECT {COLUMNS} FROM {source.sql}")
+    connections.query(f"INSERT INTO {table.states} SELECT * FROM {source.states}")
 
 
 def drop(connections: Connections, table: Table) -> None:
@@ -192,51 +231,53 @@ BEGIN
 END
 """
 
+# The rows of the ids `wanted`; at most `most` changes of `unseen` transactions; and last a row for `feed._State`.
 _POLL = """
 #variable_conflict use_variable
 DECLARE
     snapshot pg_snapshot := pg_current_snapshot();
-    own bigint := pg_current_xact_id_if_assigned()::text;
-    next bigint := pg_snapshot_xmax(snapshot)::text;
-    oldest bigint := pg_snapshot_xmin(snapshot)::text;
     unsettled int8range := 'empty';
     pending int8multirange;
     triggers text;
 BEGIN
-    IF own IS NOT NULL THEN
-        unsettled := int8range(own, own + 1);
-    ELSIF pg_is_in_recovery() THEN  -- a standby's snapshot does not list the open transactions
-        unsettled := int8range(oldest, next);
+    RETURN QUERY SELECT {content}, NULL::bytea, NULL FROM {table} WHERE id = ANY(wanted);  -- which also locks it
+    bytes := timestamptz_send(pg_postmaster_start_time()) || timestamptz_send(pg_stat_get_bgwriter_stat_reset_time())
+        || namesend(current_database());
+    IF snapshot::text = last AND pg_current_xact_id_if_assigned() IS NULL AND NOT row_security_active({oid}) THEN
+        RETURN NEXT;  -- no transaction has ended on the whole server
+        RETURN;
     END IF;
-    pending := int8multirange(unsettled, int8range(next, NULL));
-    IF oldest < next THEN
+
+    IF pg_current_xact_id_if_assigned() IS NOT NULL THEN
+        unsettled := int8range({now}, {now} + 1);
+    ELSIF pg_is_in_recovery() THEN  -- a standby's snapshot does not list the open transactions
+        unsettled := int8range(pg_snapshot_xmin(snapshot)::text::bigint, pg_snapshot_xmax(snapshot)::text::bigint);
+    END IF;
+    pending := int8multirange(unsettled, int8range(pg_snapshot_xmax(snapshot)::text::bigint, NULL));
+    IF pg_snapshot_xmin(snapshot) < pg_snapshot_xmax(snapshot) THEN
         pending := pending + coalesce((SELECT range_agg(int8range(x::text::bigint, x::text::bigint + 1))
                                        FROM pg_snapshot_xip(snapshot) x), '{{}}');
     END IF;
-
-    RETURN QUERY SELECT {content}, NULL::bytea, NULL FROM {table} WHERE id = ANY(wanted);
 
     SELECT CASE WHEN count(*) = {triggers} THEN string_agg(xmin::text, ' ') END INTO triggers FROM {enabled};
     IF triggers IS NULL OR row_security_active({oid}) THEN
         unsettled := NULL;
     ELSIF NOT isempty(unseen - pending) THEN
         RETURN QUERY SELECT found.* FROM unnest(unseen - pending) ended, LATERAL (
-            (SELECT {content}, code, 'written' FROM {table} WHERE {stamp} >= lower(ended) AND {stamp} < upper(ended))
+            SELECT {content}, code, 'written' FROM {table} WHERE {stamp} >= lower(ended) AND {stamp} < upper(ended)
             UNION ALL
-            (SELECT coalesce(long_id, id), id_is_integer, NULL, NULL, NULL, 'deleted' FROM {deleted}
-             WHERE {stamp} >= lower(ended) AND {stamp} < upper(ended) AND id IS NOT NULL)
+            SELECT coalesce(long_id, id), id_is_integer, NULL, NULL, NULL, 'deleted' FROM {deleted}
+                WHERE {stamp} >= lower(ended) AND {stamp} < upper(ended) AND id IS NOT NULL
             OFFSET 0) found LIMIT most;
         RETURN QUERY SELECT NULL, NULL::boolean, NULL, NULL, NULL::bytea, 'pruned' FROM {deleted}
             WHERE {stamp} >= lower(unseen) AND {stamp} < lower(pending) AND id IS NULL;
     END IF;
 
-    text_id := concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()),
-        extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()), pg_relation_filepath({oid}), triggers,
-        unsettled IS NULL);
+    text_id := concat_ws(' ', pg_relation_filepath({oid}), triggers, unsettled IS NULL);
     is_integer := pending <@ unseen;
     body := pending;
     fields := unsettled;
-    part := 'state';
+    part := snapshot;
     RETURN NEXT;
 END
 """

@@ -1,5 +1,6 @@
 """What a table takes, from the layout of PostgreSQL's pages. The shares and the graph's constants are measured."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from statistics import fmean
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 
 PAGE, PAGE_HEADER, POINTER, ROW_HEADER = 8192, 24, 4, 24
 TOAST_THRESHOLD, TOAST_POINTER, TOAST_CHUNK, CHUNK_HEADER = 2032, 18, 1996, 36
-PGLZ_TO_DEFLATE = 1.12  # how much longer text is under pglz than under zlib with fixed codes
+# How much longer 1,000 bytes of text are under pglz than under zlib with fixed codes, and what each doubling takes off.
+PGLZ_TO_DEFLATE, PER_DOUBLING = 1.14, 0.026
 PGLZ_MAX_SHARE = 0.75  # text that does not shrink to this is kept as it is
 KEY_FILL = 0.7  # of a B-tree's pages, when keys come in no order
 STAMP_INDEX_BYTES, CHUNK_INDEX_BYTES = 7, 23
@@ -58,8 +60,9 @@ def _values(content: "Content") -> list[tuple[int, int]]:
 
 
 def _compressed_share(data: bytes) -> float:
-    deflate = zlib.compressobj(level=1, wbits=-12, strategy=zlib.Z_FIXED)
-    share = PGLZ_TO_DEFLATE * len(deflate.compress(data) + deflate.flush()) / max(len(data), 1)
+    deflate = zlib.compressobj(wbits=-12, strategy=zlib.Z_FIXED)
+    ratio = max(PGLZ_TO_DEFLATE - PER_DOUBLING * math.log2(max(len(data), 1000) / 1000), 1)
+    share = ratio * len(deflate.compress(data) + deflate.flush()) / max(len(data), 1)
     return share if share < PGLZ_MAX_SHARE else 1.0
 
 

@@ -7,35 +7,27 @@ from dataclasses import asdict
 from vecpress.adapters.backend import Location
 from vecpress.adapters.postgres.connections import Connections
 from vecpress.adapters.postgres.layouts import CARRIED_KEY, LANGCHAIN, LLAMA_INDEX
-from vecpress.adapters.postgres.plain import find_plain
-from vecpress.adapters.postgres.schema import ROW_VERSION, Table, find_table, quoted
+from vecpress.adapters.postgres.plain import SPELLING, find_plain
+from vecpress.adapters.postgres.schema import ROW_VERSION, find_table, quoted
 from vecpress.arrays import Floats, Metric
 from vecpress.errors import InputError
 from vecpress.records import Batch, Id
 from vecpress.sources.base import Picks, Source
 
-# Every scan gives the rows in one order, times are spelled in UTC, and the snapshot may be held for hours.
-_SETTINGS = {
-    "synchronize_seqscans": "off",
-    "cursor_tuple_fraction": 1,
-    "TimeZone": "UTC",
-    "bytea_output": "hex",
-    "extra_float_digits": 1,
-    "idle_in_transaction_session_timeout": 0,
-}
+# Every scan gives the rows in one order, and the snapshot may be held for hours.
+_SETTINGS = {"synchronize_seqscans": "off", "cursor_tuple_fraction": 1, "idle_in_transaction_session_timeout": 0}
 
 
 class PgvectorSource(Source):
-    """The table or view that `location` names; or else LangChain's collection, or LlamaIndex's table, of that name."""
+    """The table or view that `location` names; or else LangChain's collection of that name."""
 
     def __init__(self, location: Location, picks: Picks) -> None:
         self.location = str(location)
         with ExitStack() as stack:
             connections = stack.enter_context(Connections.to(location).snapshot())
-            connections.set_local(_SETTINGS)
+            connections.set_local(_SETTINGS | SPELLING)
             table = find_table(connections, location.name or "")
             plain = find_plain(connections, table, picks)
-            plain = plain or find_plain(connections, Table(table.schema, f"data_{table.name}"[:63]), picks)
             if plain is None:
                 raise InputError(f"there is no table or collection at {location}")
             self._plain, self._query, self._count = plain, connections.query, plain.count()

@@ -19,7 +19,7 @@ MAX_KEY_LENGTH = 600  # characters, of up to four bytes each
 ID_COLUMNS = "coalesce(long_id, id), id_is_integer"  # for `to_id`
 CONTENT_COLUMNS = f"{ID_COLUMNS}, document, metadata::text"  # for `to_content`
 _ESCAPED = re.compile(f"{ESCAPE}([0{ESCAPE}])")
-_NEEDS_CARE = re.compile(rb"\\u0000|\xef\xb7\x90|-0\.0\b|[:,\[]-?\d[.\d]*e\+?\d")  # in JSON
+_RESPELLED = re.compile(rb"[:,\[](-0\.0\b|-?\d[.\d]*e\+?\d)")  # numbers in JSON
 
 
 def escaped(text: str) -> str:
@@ -32,24 +32,32 @@ def unescaped(text: str) -> str:
 
 def key_of(id: Id) -> str:
     """What the column `id` holds."""
-    text = escaped(id) if isinstance(id, str) else str(id)
-    if len(text) <= MAX_KEY_LENGTH:
+    if not isinstance(id, str):
+        return str(id)
+    if len(text := escaped(id)) <= MAX_KEY_LENGTH:
         return text
     return f"{text[:100]}{ESCAPE}#{hashlib.sha256(text.encode()).hexdigest()}"
 
 
-def keys_by_type(ids: Iterable[Id]) -> tuple[list[str], list[str]]:
-    """The keys of the ids that are text, and of those that are integers."""
+def text_array(texts: Sequence[str]) -> str:
+    """A `text[]` parameter, in a tenth of the time that psycopg takes for a list."""
+    joined = "\0".join(texts).replace("\\", "\\\\").replace('"', '\\"').replace("\0", '","')
+    return f'{{"{joined}"}}' if texts else "{}"
+
+
+def keys_by_type(ids: Iterable[Id]) -> tuple[str, str]:
+    """The keys of the ids that are text, and of those that are integers, as two `text[]`."""
     keys: tuple[list[str], list[str]] = [], []
     for id in ids:
         keys[isinstance(id, int)].append(key_of(id))
-    return keys
+    return text_array(keys[0]), text_array(keys[1])
 
 
 def to_json(value: Any) -> bytes:
     """JSON that `jsonb` takes, and from which `from_json` makes `value` again, but for the order of keys."""
     text = orjson.dumps(value)
-    return orjson.dumps(_storable(value)) if _NEEDS_CARE.search(text) else text
+    needs_care = b"\\u0000" in text or b"\xef\xb7\x90" in text or _RESPELLED.search(text)
+    return orjson.dumps(_storable(value)) if needs_care else text
 
 
 def from_json(text: str) -> Any:
@@ -63,9 +71,11 @@ def from_json(text: str) -> Any:
 def to_fields(content: Content) -> bytes:
     """A record as the JSON array [id, id_is_integer, long_id, document, metadata]."""
     id, document, metadata = content
-    key = key_of(id)
-    long_id = id if isinstance(id, str) and len(escaped(id)) > MAX_KEY_LENGTH else None
-    return b"[%b,%b" % (orjson.dumps(key), to_json((isinstance(id, int), long_id, document, metadata))[1:])
+    if not isinstance(id, str):
+        return to_json((str(id), True, None, document, metadata))
+    if len(escaped(id)) <= MAX_KEY_LENGTH:
+        return to_json((id, False, None, document, metadata))
+    return to_json((orjson.Fragment(orjson.dumps(key_of(id))), False, id, document, metadata))
 
 
 def to_id(text: str, is_integer: bool) -> Id:
