@@ -168,3 +168,10 @@ async def test_async_calls_leave_the_loop_free():
     assert ids(await off_the_loop(shell.store, "iterate", shell.filter_documents_async(TESTS[3]))) == ["d0", "d4"]
     await off_the_loop(shell.store, "clear", shell.delete_all_documents_async())
     assert await shell.count_documents_async() == 0
+
+
+def test_with_a_location_index_is_the_option_of_the_store(tmp_path):
+    store = VecpressDocumentStore(f"faiss:{tmp_path}/store", index="memory")
+    assert store.to_dict()["init_parameters"]["index"] == "memory"
+    with pytest.raises(ValueError, match="name a collection"):
+        VecpressDocumentStore(f"faiss:{tmp_path}/store", index="docs")

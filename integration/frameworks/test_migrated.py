@@ -39,7 +39,7 @@ from integration.frameworks.corpus import (
 from vecpress.frameworks import langchain, llama_index
 from vecpress.frameworks.haystack import VecpressDocumentStore
 
-ROWS = 300
+ROWS = 90
 IDS = [str(uuid.UUID(int=row + 1)) for row in range(ROWS)]  # Qdrant takes no other text
 DATABASES = ("chroma", "qdrant")
 

@@ -189,10 +189,11 @@ RECORDS = [{"id": id, "embedding": vector} for id, vector in zip("ab", VECTORS.t
         dict(zip("ab", VECTORS.tolist(), strict=True)),
         {record["id"]: record for record in RECORDS},
         {"model": "m", "data": RECORDS},
+        {"name": "emb", "index": ["a", "b"], "data": VECTORS.tolist()},
         {"ids": ["a", "b"], "embeddings": VECTORS.tolist(), "uris": None, "included": ["embeddings", "uris"]},
         {"id": ["a", "b"]} | {f"v{column}": cells for column, cells in enumerate(VECTORS.T.tolist())},
     ],
-    ids=["ids to vectors", "ids to records", "wrapped", "columns", "a column a dimension"],
+    ids=["ids to vectors", "ids to records", "wrapped", "a Series", "columns", "a column a dimension"],
 )
 def test_other_layouts_of_json(tmp_path, value):
     contents, vectors = read_text(tmp_path, json.dumps(value), "rows.json")
@@ -204,7 +205,7 @@ def test_half_a_surrogate_pair_in_json_is_replaced_and_reported(tmp_path):
     path = write_jsonl(tmp_path / "rows.jsonl", [{"text": "\ud835 \U0001d465 \\ud835", "vector": [1, 2]}])
     assert read(path)[0] == [(0, "\ufffd \U0001d465 \\ud835", {})]
     with open_source(path) as source:
-        assert "U+FFFD" in source.notes[-1]
+        assert "U+FFFD" in source.notes[0]
 
 
 def test_a_number_that_would_lose_what_was_typed_stays_text(tmp_path):
@@ -221,10 +222,11 @@ def test_numeric_columns_beside_the_vector_are_metadata(tmp_path):
     assert read_text(tmp_path, "id,x,y,n\n1,0.5,0.25,3\n", vector="x..y")[1].tolist() == [[0.5, 0.25]]
 
 
-def test_the_notes_say_which_column_became_what(tmp_path):
+def test_a_source_says_which_column_became_what(tmp_path):
     with open_source(write_jsonl(tmp_path / "rows.jsonl", [{"UUID": "a", "body": "b", "emb": [0.5, 2]}])) as source:
         assert source.columns == {"id": "UUID", "text": "body", "vector": "emb"}
-        assert source.notes == ["The ids are in 'UUID'; the text is in 'body'; the vectors are in 'emb'."]
+    with open_source(write_jsonl(tmp_path / "rows.jsonl", [{"v0": 0.5, "v1": 2}])) as source:
+        assert (source.columns, "row numbers" in source.notes[0]) == ({"vector": "v0..v1"}, True)
 
 
 def test_an_option_is_followed_or_refused(tmp_path):
@@ -293,7 +295,7 @@ def test_a_column_has_one_type_throughout(tmp_path):
         ("id,name\n1,Ann\n", "no header with vectors"),
         ("", "holds no records"),
         ("id,vector\n", "holds no records"),
-        ("id,x,y\n1,0.5,0.25\n2,0.5,0.75\n", "numbered columns"),
+        ("id,x,y\n1,0.5,0.25\n2,0.5,0.75\n", "columns numbered from 0 or 1 without a gap"),
         ("0,0.5,0.25\n1,0.5,0.75\n2,0.1,0.2\n", "no header"),
         ("id,v0,v1\n,m,m\n1,0.5,0.25\n", "record 1 .* nothing in 'id'"),
         ("Report\n0,0.5,0.25\n1,0.5,0.75\n2,0.1,0.2\n", "--id-column v0"),
@@ -418,6 +420,13 @@ def test_numpy_files(tmp_path, dtype, order):
         contents, found = read(tmp_path / name)
         assert contents == [(row, None, {}) for row in range(20)]
         assert np.array_equal(found, vectors)
+
+
+def test_whole_numbers_at_the_end_of_an_array_are_pointed_out(tmp_path):
+    for columns, noted in ((np.arange(9), unit_vectors(9)), True), ((unit_vectors(9),), False):
+        np.save(tmp_path / "v.npy", np.column_stack(columns))
+        with open_source(tmp_path / "v.npy") as source:
+            assert ("first column holds whole numbers" in source.notes[-1]) == noted
 
 
 def test_npz_arrays_are_columns(tmp_path):

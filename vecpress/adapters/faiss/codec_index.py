@@ -401,8 +401,8 @@ class CodecIndex:
         Raises:
             InputError: No row has that label.
         """
-        vector = as_vectors(_pointed_at(x, self.d), self.d)[0]
-        return _into(_pointed_at(residual, self.d), vector - self.reconstruct(key))
+        difference: Floats = as_vectors(_pointed_at(x, self.d), self.d)[0] - self.reconstruct(key)
+        return _into(_pointed_at(residual, self.d), difference)
 
     def compute_residual_n(self, n: int, xs: Floats, residuals: Floats | None, keys: Ints) -> Floats:
         """Subtract a stored row from each of several vectors. Each array may be a `faiss.swig_ptr`.

@@ -5,7 +5,7 @@ import uuid
 from asyncio import to_thread
 from collections.abc import Callable, Coroutine, Iterable
 from functools import wraps
-from typing import Any, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, ParamSpec, Self, TypeVar, cast, get_args
 from weakref import WeakValueDictionary
 
 from haystack import Document, default_from_dict, default_to_dict
@@ -13,6 +13,9 @@ from haystack.core.errors import SerializationError
 from haystack.document_stores.errors import DuplicateDocumentError
 from haystack.document_stores.types import DuplicatePolicy
 
+from vecpress.adapters.manifest import IndexKind
+from vecpress.adapters.registry import parse_location
+from vecpress.arrays import Metric
 from vecpress.codecs import Codec
 from vecpress.errors import InputError
 from vecpress.frameworks.haystack.documents import document_metadata, to_document
@@ -50,9 +53,13 @@ class VecpressDocumentStore:
 
     Args:
         location: Where the store is, such as "faiss:./folder", or an open `Store`. By default it is in memory.
-        index: In-memory stores of one process that have the same name here share their documents.
+        index: Without a location, a name: in-memory stores of one process that have the same one share their documents.
+            With a location, "memory" or "database", as for `vecpress.open`.
         return_embedding: Whether `filter_documents` gives the decoded embeddings.
-        **options: The keywords of `vecpress.open`, such as `codec`.
+        codec: A spec or a fitted codec. By default the store chooses.
+        metric: "cosine", which is the default, "dot" or "l2".
+        recall: The share of the true top ten that the store aims to keep.
+        **options: The other keywords of `vecpress.open`.
     """
 
     def __init__(
@@ -61,18 +68,22 @@ class VecpressDocumentStore:
         *,
         index: str | None = None,
         return_embedding: bool = True,
-        **options: Unpack[Options],
+        codec: Codec | str | None = None,
+        metric: Metric | None = None,
+        recall: float | None = None,
+        **options: Any,
     ) -> None:
+        if location is not None and index not in (None, *get_args(IndexKind)):
+            raise InputError('with a location, index is "memory" or "database"; name a collection after a #')
+        named = {"codec": codec, "metric": metric, "recall": recall, "index": None if location is None else index}
+        options |= {name: value for name, value in named.items() if value is not None}
         self.location, self.return_embedding = location, return_embedding
         self._options = {name: value for name, value in options.items() if name != "sample"}
         self._writing = threading.Lock()
+        self.index, self.store = None, open_store(location, cast(Options, options))
         if location is None:
-            self.index: str | None = index or str(uuid.uuid4())
-            self.store = _IN_MEMORY.setdefault(self.index, open_store(None, options))
-        elif index is None:
-            self.index, self.store = None, open_store(location, options)
-        else:
-            raise InputError("index names a store in memory; name a collection in the location, after a #")
+            self.index = index or str(uuid.uuid4())
+            self.store = _IN_MEMORY.setdefault(self.index, self.store)
 
     @classmethod
     def from_documents(cls, documents: Iterable[Document], **kwargs: Any) -> Self:
@@ -90,7 +101,7 @@ class VecpressDocumentStore:
         return self
 
     def to_dict(self) -> dict[str, Any]:
-        """Serialise the settings. The documents and the fitted codecs stay in the store.
+        """Serialise the settings. The documents and the fitted codecs stay in the store, and a password is left out.
 
         Returns:
             What `from_dict` takes.
@@ -101,7 +112,10 @@ class VecpressDocumentStore:
         if isinstance(self.location, Store):
             raise SerializationError("a document store made from an open Store cannot be saved; give it a location")
         options = {name: value.spec if isinstance(value, Codec) else value for name, value in self._options.items()}
-        place = {"index": self.index} if self.location is None else {"location": str(self.location)}
+        place = {"index": self.index}
+        if self.location is not None:
+            parsed = parse_location(self.location)
+            place = {"location": str(parsed if parsed.secret else self.location)}
         return default_to_dict(self, **place, return_embedding=self.return_embedding, **options)
 
     @classmethod

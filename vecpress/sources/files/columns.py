@@ -109,13 +109,15 @@ def only_vector(location: str, head: Head, found: list[VectorColumns], has_heade
     """The one that is named like a vector; or else the only long one; or else the only one."""
     long = [each for each in found if each.is_long]
     named = [each for each in found if not each.spread and plain(each.names[0]) in VECTOR_NAMES]
-    if not named and not long and (name := find_column(head, VECTOR_NAMES)):
+    ends = {run[-1] for stem, run in numbered_runs(head).items() if is_vector_stem(stem)}
+    named_runs = [each for each in found if each.spread and each.names[-1] in ends]
+    name = find_column(head, VECTOR_NAMES)
+    if name and not (named or long or (named_runs and _is_numeric(head[name]))):
         raise _no_vectors_in(location, name, head[name])
-    stems = {run[-1] for stem, run in numbered_runs(head).items() if is_vector_stem(stem)}
     choices = (
         (named and named + [each for each in long if each.spread])
         or long
-        or [each for each in found if each.spread and each.names[-1] in stems]
+        or named_runs
         or [each for each in found if each.dim > 1]
     )
     if len(choices) > 1:
@@ -126,7 +128,8 @@ def only_vector(location: str, head: Head, found: list[VectorColumns], has_heade
             raise _no_vectors_in(location, cut, head[cut])
         raise InputError(
             f"found no vectors in {location}, whose columns are {listed(list(head))}. A vector is a list of numbers, "
-            'text such as "[0.1, 0.2]", numbered columns such as v0, v1, or the columns in --vector FIRST..LAST'
+            'text such as "[0.1, 0.2]", columns numbered from 0 or 1 without a gap, such as v0, v1, or '
+            "the columns in --vector FIRST..LAST"
         )
     (vector,) = choices
     if vector.spread:
@@ -155,7 +158,7 @@ def _check_ends(location: str, head: Head, vector: VectorColumns, has_header: bo
     """Where names do not tell, whole numbers beside fractions may be ids or class labels."""
     run = vector.names
     for name, rest in (run[0], run[1:]), (run[-1], run[:-1]):
-        if len(head[name]) > 2 and _are_whole(head[name]) and 2 * sum(_are_whole(head[it]) for it in rest) < len(rest):
+        if len(head[name]) > 2 and are_whole(head[name]) and 2 * sum(are_whole(head[it]) for it in rest) < len(rest):
             start = f"the columns of {location} are only numbered" if has_header else no_header(location, list(head))
             raise InputError(
                 f"{start}, and {name!r} holds whole numbers where the others hold fractions. If they are ids, pass "
@@ -184,8 +187,8 @@ def _is_numeric(cells: Sequence[Any]) -> bool:
     return 2 * sum(parse_number(cell) is not None for cell in cells[:16]) >= max(len(cells[:16]), 1)
 
 
-def _are_whole(cells: Sequence[Any]) -> bool:
-    """A constant column tells nothing."""
+def are_whole(cells: Sequence[Any]) -> bool:
+    """Whether the numbers in `cells` are whole, and not all the same."""
     numbers = {number for number in map(parse_number, cells) if number is not None}
     return len(numbers) > 1 and all(map(float.is_integer, numbers))
 

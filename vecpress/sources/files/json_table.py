@@ -45,6 +45,8 @@ class JsonTable(TextTable):
         if isinstance(value.get("data"), list) and "columns" in value:  # pandas: orient="split"
             rows = [dict(zip(map(str, value["columns"]), cells, strict=True)) for cells in value["data"]]
             return self._labelled(value.get("index", range(len(rows))), rows)
+        if value.keys() == {"name", "index", "data"}:  # a pandas Series: orient="split"
+            return self._labelled(value["index"], [{"vector": vector} for vector in value["data"]])
         if isinstance(value.get("data"), list) and "schema" in value:  # pandas: orient="table"
             keys, rows = value["schema"].get("primaryKey") or [], value["data"]
             self.index_column = keys[0] if len(keys) == 1 and keys != ["index"] else None

@@ -137,7 +137,7 @@ def _content(id: str, stored: dict[str, Any], stored_type: Any) -> Content:
 
 def _current(id: str, stored: dict[str, Any]) -> dict[str, Any]:
     """A node as today's LlamaIndex writes it, also from release 0.6 and from LlamaIndex.TS."""
-    node = _snake_case(stored) | {"id_": id}
+    node: dict[str, Any] = _snake_case(stored) | {"id_": id}
     place = node.pop("node_info", None) or {}
     node |= {f"{end}_char_idx": place[end] for end in ("start", "end") if end in place}
     if "extra_info" in node:

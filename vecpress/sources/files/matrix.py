@@ -17,7 +17,7 @@ from vecpress.errors import FormatError, InputError
 from vecpress.records import Batch
 from vecpress.sources.base import Picks
 from vecpress.sources.files.base import FileSource, as_floats
-from vecpress.sources.files.columns import VECTOR_NAMES
+from vecpress.sources.files.columns import VECTOR_NAMES, are_whole
 from vecpress.sources.files.table import HEAD_ROWS, Row, Table
 
 
@@ -29,11 +29,17 @@ class Npy(FileSource):
         self._refuse_picks(picks, "bytes_as")
         self._count, self.dim = self._map().shape
         self._note("Each row is a vector, and its id is its number, from 0. There is no text.")
+        first, middle, last = map(are_whole, self._map()[:HEAD_ROWS, [0, self.dim // 2, -1]].T.tolist())
+        if self._count > 2 and (first or last) and not middle:
+            self._note(
+                f"Its {'first' if first else 'last'} column holds whole numbers, and was read as a dimension. If they "
+                "are ids or labels, save them apart, as with np.savez(path, ids=..., vectors=...)."
+            )
 
     def _map(self) -> NDArray[Any]:
         """[n, dim]. Each batch has a map of its own, so that the pages that were read do not stay resident."""
         array = npy.open_memmap(self.files[0], mode="r")
-        if array.ndim not in (1, 2) or array.dtype.kind not in "fiu":
+        if array.ndim not in (1, 2) or array.dtype.kind not in "fiu" or not array.shape[-1]:
             raise InputError(f"{self.location} holds {array.dtype} of shape {array.shape}, not rows of real numbers")
         return np.atleast_2d(array)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vecpress.arrays import Floats
+from vecpress.arrays import Floats, Mask
 from vecpress.errors import InputError
 from vecpress.records import Batch
 from vecpress.sources.files.base import FileSource
@@ -73,5 +73,5 @@ class _Bits(FileSource):
         self._packed.close()
 
 
-def _are_bytes(values: Floats, lowest: int) -> np.ndarray:
-    return (values >= lowest) & (values <= lowest + 255) & (values == values.round())
+def _are_bytes(values: Floats, lowest: int) -> Mask:
+    return np.asarray((values >= lowest) & (values <= lowest + 255) & (values == values.round()))

@@ -75,17 +75,11 @@ class Table(FileSource):
         if self.index_column and not self.id_column and self._is_unique(self.index_column):
             self.id_column = self.index_column
         first, last = self.vector_columns[0], self.vector_columns[-1]
-        parts = [
-            f"The ids are in {self.id_column!r}"
-            if self.id_column
-            else "No column is named like ids, so the ids are the row numbers (--id-column chooses one)",
-            f"the text is in {self.text_column!r}" if self.text_column else "there is no text (--text-column)",
-            f"the vectors are in {first!r} to {last!r}" if self.spread else f"the vectors are in {first!r}",
-        ]
         vector = f"{first}..{last}" if self.spread else first
         named = {"id": self.id_column, "text": self.text_column, "vector": vector}
         self.columns = {part: name for part, name in named.items() if name}
-        self.notes.insert(0, "; ".join(parts) + ".")
+        if not self.id_column:
+            self._note("No column is named like ids, so the ids are the row numbers; --id-column chooses one.")
 
     def _is_unique(self, name: str) -> bool:
         hashes = array("q")
