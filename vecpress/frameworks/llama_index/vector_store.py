@@ -36,6 +36,7 @@ from vecpress.frameworks.llama_index.nodes import (
 )
 from vecpress.frameworks.shell import Location, open_store, refuse_unknown, relevances, stored_ids
 from vecpress.records import Hit, Id, Where
+from vecpress.sources.files.base import FOLDER_KEY
 from vecpress.store import Options, Store
 
 MMR_OPTIONS = "mmr_threshold", "mmr_prefetch_factor", "mmr_prefetch_k"
@@ -175,7 +176,10 @@ class VecpressVectorStore(BasePydanticVectorStore):
     # Writes and reads
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
-        """Add nodes. Each replaces a node of the same id, and an earlier copy of the same chunk of its document.
+        """Add nodes. Each replaces a node of the same id.
+
+        It also replaces an earlier copy of the same chunk of its document, if the store has `index="memory"` or was
+        migrated from a folder.
 
         Args:
             nodes: Nodes with embeddings.
@@ -326,7 +330,13 @@ class VecpressVectorStore(BasePydanticVectorStore):
         return ids
 
     def _earlier_copies(self, nodes: Sequence[BaseNode]) -> list[Id]:
-        """An index without its docstore splits an unchanged document again, and gives the same chunks new ids."""
+        """An index without its docstore splits an unchanged document again, and gives the same chunks new ids.
+
+        A database's own index may have to scan for them, which is worth it only if our migration dropped the docstore.
+        """
+        manifest = self.store.manifest
+        if manifest is None or (manifest.index == "database" and FOLDER_KEY not in manifest.carried):
+            return []
         keys, ids = set(filter(None, map(chunk_key, nodes))), {node.node_id for node in nodes}
         stored = self.store.iterate({SOURCE: {"$in": list({key[0] for key in keys})}}, vectors=False) if keys else ()
         return [record.id for record in stored if str(record.id) not in ids and chunk_key(to_node(record)) in keys]
