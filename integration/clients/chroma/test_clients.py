@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import chromadb
@@ -169,6 +170,18 @@ def test_threads_create_once_and_merge_every_update(connect, client):
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(work, range(12)))) == 1
     assert client.get_collection("docs").get()["metadatas"] == [{f"key{number}": number for number in range(12)}]
+
+
+@pytest.mark.parametrize("kind", ["persistent", "local"])
+def test_get_or_create_succeeds_while_others_delete(client):
+    def work(number):
+        assert client.get_or_create_collection("docs", metadata={"n": 1}).metadata == {"n": 1}
+        with suppress(NotFoundError):
+            client.delete_collection("docs")
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(24)))
+    assert getattr(client, "plain", client).list_collections() == []
 
 
 @pytest.mark.parametrize("kind", ["persistent", "local"])

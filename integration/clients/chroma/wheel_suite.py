@@ -16,7 +16,7 @@ import tempfile
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import chromadb
 import pytest
@@ -36,6 +36,7 @@ FILES = [
     "data_loader",
     "ef/test_multimodal_ef.py",
 ]
+ADMIN_TESTS = "api/test_list_databases.py"  # which are slow, and only try Chroma's own AdminClient
 # Each of our clients, with the one of Chroma's that it is compared with.
 BASELINES = {
     "PersistentClient": "PersistentClient",
@@ -82,6 +83,10 @@ class Plugin:
 
     def __init__(self, module, kind, port):
         self.module, self.kind, self.port, self.outcomes = module, kind, port, {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_itemcollected(self, item):
+        item._nodeid = item.nodeid  # the suite edits this attribute, which newer releases of pytest lack
 
     def pytest_collection_modifyitems(self, items):
         # Each test is there twice, for two systems that are not started here.
@@ -131,16 +136,30 @@ def delete_everything(server):
 
 def run_one(module, kind, expression, output):
     ONNXMiniLM_L6_V2.__call__ = lambda _, input: word_vectors(input)  # in place of a download
+    sys.modules["chromadb.server.fastapi"] = ModuleType("unused")  # the old Python server, which needs FastAPI
     with ExitStack() as stack:
         folder, port = Path(stack.enter_context(tempfile.TemporaryDirectory())), None
         if "Http" in kind:
             port = stack.enter_context(ChromaServer(folder)).port
             FastAPI.reset = delete_everything
         plugin = Plugin(chromadb if module == "chromadb" else ours, kind, port)
-        options = ["-q", "--tb=short", "--disable-warnings", "-p", "no:cacheprovider", "-c", os.devnull]
-        pytest.main(
+        options = [
+            f"--ignore={SUITE / ADMIN_TESTS}",
+            "-q",
+            "--tb=short",
+            "--disable-warnings",
+            "-p",
+            "no:cacheprovider",
+            "-p",
+            "no:asyncio",
+            "-c",
+            os.devnull,
+        ]
+        status = pytest.main(
             [*options, f"--rootdir={SUITE}", "-k", expression, *(str(SUITE / name) for name in FILES)], [plugin]
         )
+    if status > pytest.ExitCode.TESTS_FAILED:
+        raise SystemExit(f"pytest ended with {status!r}")
     Path(output).write_text(json.dumps(plugin.outcomes))
 
 

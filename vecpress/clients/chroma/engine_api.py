@@ -144,16 +144,17 @@ class EngineAPI(StoreAPI):
             return stored
         return collection_model(manifest, stored.id, stored.name, stored.tenant, stored.database)
 
-    def _create(self, name: str, scope: Scope, options: Options) -> bool:
+    def _create(self, name: str, scope: Scope, options: Options) -> CollectionModel | None:
         client = self.client_for(*scope)
         with closing(connection := connection_of(client, name)):
             adapter = ChromaAdapter(connection, name)
             with adapter.transaction(write=True):
                 if connection.find(name):
-                    return False
+                    return None
                 store = Store(adapter, **options)
+                created = self.get_collection(name, *scope)
             store.close()
-        return True
+        return created
 
     def _with_store(self, id: UUID, scope: Scope, call: Callable[[Store], T]) -> T:
         try:
@@ -190,6 +191,9 @@ class EngineAPI(StoreAPI):
         if manifest := bookkeeping.manifest_of(client, Collection(self._server, stored, None)):
             self._shared.names.put(stored.id, stored.name)
         else:
+            # A store that has just been deleted has lost its manifest too.
+            if self._server.get_collection(stored.name, stored.tenant, stored.database).id != stored.id:
+                raise missing(stored.name)
             self._shared.plain.put(stored.id, True)
         return manifest
 
@@ -208,10 +212,9 @@ class EngineAPI(StoreAPI):
             except NotFoundError:
                 stored = None
             if stored and stored.id == id:
-                if (manifest := self._manifest(stored)) is None:  # it is being deleted
-                    raise missing(id)
+                manifest = self._manifest(stored)
                 # The manifest keeps all options but this one, which counts at the first write.
-                is_open = manifest.dim is None and manifest.index == "database"
+                is_open = manifest and manifest.dim is None and manifest.index == "database"
                 width = self._options.get("route_width") if is_open else None
                 store = ChromaStore(client, stored.name, create=False, route_width=width)
                 if _collection_of(store).id == id:

@@ -176,16 +176,15 @@ class FolderAPI(StoreAPI):
 
     def _listed(self, scope: Scope) -> list[CollectionModel]:
         with self._lock():
-            found = {name: self._described(name) for name in self._names()}
-        return [collection_model(each[1], each[0], name, *scope) for name, each in found.items() if each]
+            return [model for name in self._names() if (model := self._model(name, scope))]
 
-    def _create(self, name: str, scope: Scope, options: Options) -> bool:
+    def _create(self, name: str, scope: Scope, options: Options) -> CollectionModel | None:
         _check_length(name)
         with self._lock():
             if self._described(name):
-                return False
+                return None
             vecpress.open(self._location(name), **options).close()
-            return True
+            return self._model(name, scope)
 
     def _with_store(self, id: UUID, scope: Scope, call: Callable[[Store], T]) -> T:
         while True:
@@ -233,6 +232,11 @@ class FolderAPI(StoreAPI):
         id = uuid5(NAMESPACE_OID, f"{manifest.uid} {(self._path / name / FILE_NAME).stat().st_ino}")
         self._shared.names.put(id, name)
         return id, manifest
+
+    def _model(self, name: str, scope: Scope) -> CollectionModel | None:
+        """Hold the lock."""
+        found = self._described(name)
+        return found and collection_model(found[1], found[0], name, *scope)
 
     def _name_of(self, id: UUID) -> str:
         """Hold the lock."""

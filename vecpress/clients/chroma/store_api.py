@@ -7,7 +7,7 @@ underscore are Chroma's own; a test pins them.
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial, partialmethod
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 from uuid import UUID
@@ -141,8 +141,8 @@ class StoreAPI(ABC):
         return stored
 
     @abstractmethod
-    def _create(self, name: str, scope: Scope, options: Options) -> bool:
-        """Create a store with `options`, and say so, unless the name is taken."""
+    def _create(self, name: str, scope: Scope, options: Options) -> CollectionModel | None:
+        """Create a store with `options`. None if the name is taken."""
 
     @abstractmethod
     def _with_store(self, id: UUID, scope: Scope, call: Callable[[Store], T]) -> T:
@@ -166,23 +166,29 @@ class StoreAPI(ABC):
         """Chroma's call of this name, which here makes a compressed collection."""
         check_name(name)
         settings = CollectionSettings.new(schema, configuration, metadata)
-        if get_or_create:
-            try:
-                return self.get_collection(name, tenant, database)
-            except NotFoundError:
-                pass
         options = Options(**self._options, metric=settings.metric, carried={CARRIED_KEY: settings.carried()})
-        if not self._create(name, Scope(tenant, database), options) and not get_or_create:
-            raise self.exists_error(f"Collection [{name}] already exists")
-        return self.get_collection(name, tenant, database)
+        while True:  # other clients may create and delete it in between
+            if get_or_create:
+                with suppress(NotFoundError):
+                    return self.get_collection(name, tenant, database)
+            if created := self._create(name, Scope(tenant, database), options):
+                return created
+            if not get_or_create:
+                raise self.exists_error(f"Collection [{name}] already exists")
 
     get_or_create_collection = partialmethod(create_collection, get_or_create=True)
 
     @chroma_errors()
-    def list_collections(self, limit: int | None, offset: int | None, tenant: str, database: str) -> list[Any]:
+    def list_collections(
+        self, limit: int | None, offset: int | None, tenant: str, database: str
+    ) -> list[CollectionModel]:
         """Chroma's call of this name."""
         listed = self._listed(Scope(tenant, database))[unsigned(offset or 0) :]
-        return list(map(self._shown, listed if limit is None else listed[: unsigned(limit)]))
+        shown = []
+        for stored in listed if limit is None else listed[: unsigned(limit)]:
+            with suppress(NotFoundError):  # it has been deleted since
+                shown.append(self._shown(stored))
+        return shown
 
     @chroma_errors()
     def count_collections(self, tenant: str, database: str) -> int:
