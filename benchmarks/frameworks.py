@@ -151,10 +151,8 @@ def against_flat(texts: list[str], vectors: np.ndarray) -> list[list[object]]:
     return table
 
 
-def by_size(texts: list[str], vectors: np.ndarray, count: int, dim: int) -> list[list[object]]:
+def by_size(texts: list[str], vectors: np.ndarray, count: int) -> list[list[object]]:
     vectors = vectors[:count]
-    if dim != vectors.shape[1]:
-        vectors = unit_rows(vectors @ np.random.default_rng(0).standard_normal((vectors.shape[1], dim), np.float32))
     rows, queries, table = as_rows(texts, vectors), queries_near(vectors), []
     ids, texts, _, metadata = map(list, zip(*rows, strict=True))
 
@@ -179,30 +177,28 @@ def by_size(texts: list[str], vectors: np.ndarray, count: int, dim: int) -> list
         ms = milliseconds({"ours": (ask, queries), "store": (partial(ours.store.search, k=K), queries)})
         add_ms = 1000 * best_times({"add": partial(framework.add_one, ours)}, rounds=20)["add"]
         figures = f"{load_ms:,.1f}", f"{load_ms / bare_ms:.2f}", f"{add_ms:.3f}", f"{ms['ours']:.3f}"
-        table.append([f"{count:,}", f"{dim:,}", kind.__name__, *figures, f"{ms['ours'] / ms['store']:.2f}"])
+        table.append([f"{count:,}", kind.__name__, *figures, f"{ms['ours'] / ms['store']:.2f}"])
     return table
 
 
 def main() -> None:
     parser = command_line(__doc__)
-    parser.add_argument("--part", choices=["queries", "small", "100", "384", "1536"], help="one table; default: all")
+    parser.add_argument("--only", choices=["queries", "sizes"], help="one table; default: both")
+    parser.add_argument("--rows", type=int, default=100_000)
     args = parser.parse_args()
     vecpress.set_threads(1)
     faiss.omp_set_num_threads(1)
-    texts = (args.data / "wordnet.txt").read_text(encoding="utf-8").splitlines()
-    vectors = np.load(args.data / FILES["minilm"][0]).astype(np.float32)
-    by_size(texts, vectors, 1000, 100)  # loads the kernels
+    texts = (args.data / "wordnet.txt").read_text(encoding="utf-8").splitlines()[: args.rows]
+    vectors = np.load(args.data / FILES["minilm"][0], mmap_mode="r")[: args.rows].astype(np.float32)
+    by_size(texts, vectors, 1000)  # loads the kernels
 
-    if args.part in (None, "queries"):
+    if args.only != "sizes":
         header = ["Framework", "Call", "FAISS flat", "vecpress", "`Store.search`", "÷ flat", "÷ `Store.search`"]
         report("frameworks", "queries", [*header, "Recall@10"], against_flat(texts, vectors), args.publish)
-    header = ["Rows", "Dim", "Framework", "Load", "÷ `Store.load`", "Write one", "Query", "÷ `Store.search`"]
-    dims = 100, 384, 1536
-    parts = {"small": [(count, dim) for count in (1, 1000) for dim in dims]} | {str(d): [(100_000, d)] for d in dims}
-    for part, sizes in parts.items():
-        if args.part in (None, part):
-            table = [row for count, dim in sizes for row in by_size(texts, vectors, count, dim)]
-            report("frameworks", f"sizes-{part}", header, table, args.publish)
+    if args.only != "queries":
+        header = ["Rows", "Framework", "Load", "÷ `Store.load`", "Write one", "Query", "÷ `Store.search`"]
+        table = [row for count in (1, 1000, args.rows) for row in by_size(texts, vectors, count)]
+        report("frameworks", "sizes", header, table, args.publish)
 
 
 if __name__ == "__main__":
