@@ -1,15 +1,13 @@
-"""What Qdrant and Chroma do, though no document promises it, and the adapters rely on or work around."""
+"""What Qdrant's libraries do, though no document promises it, and the adapter relies on or works around."""
 
 from contextlib import closing
 
-import chromadb
 import numpy as np
 import pytest
 import qdrant_edge as edge
+from qdrant_client import QdrantClient, models
 
-from tests.store.model import embeddings
-
-ULP_CHANGES = 0.9999999999999999  # a float that both databases give back as another
+ULP_CHANGES = 0.9999999999999999  # a float that Qdrant gives back as another
 
 
 @pytest.fixture
@@ -37,38 +35,12 @@ def test_qdrants_binding_tells_true_from_one_for_numpys_bool(byte_shard):
     assert [point.id for point in byte_shard.scroll(edge.ScrollRequest(filter=passing))[0]] == [1]
 
 
-@pytest.fixture(params=["embedded", "http"])
-def chroma(request, tmp_path):
-    embedded = request.param == "embedded"
-    with (
-        chromadb.PersistentClient(tmp_path)
-        if embedded
-        else chromadb.HttpClient(request.getfixturevalue("chroma_server")) as client
-    ):
-        yield lambda space="l2": client.create_collection(
-            f"{tmp_path.name}-{space}", configuration={"hnsw": {"space": space}}, embedding_function=None
-        )
-
-
-def test_chroma_keeps_embeddings_bit_for_bit_except_under_cosine(chroma):
-    vectors, ids = embeddings(50, 16), list(map(str, range(50)))
-    for space in "l2", "ip", "cosine":
-        collection = chroma(space)
-        collection.add(ids, vectors)
-        stored = np.float32(collection.get(include=["embeddings"])["embeddings"])
-        assert np.array_equal(stored, vectors) == (space != "cosine")
-
-
-def test_chroma_merges_on_upsert_and_cuts_the_fraction_off_a_bound(chroma):
-    collection = chroma()
-    collection.upsert(["a"], [[1.0]], [{"kept": 1, "cleared": [2], "x": ULP_CHANGES}], ["old"])
-    collection.upsert(["a"], [[1.0]], [{"cleared": None}], [None])
-    record = collection.get(where={"kept": 1.5})
-    assert (record["documents"], record["metadatas"]) == (["old"], [{"kept": 1, "x": 1.0}])
-
-
-def test_chroma_gives_records_in_the_order_they_were_first_written(chroma):
-    collection = chroma()
-    collection.upsert(["b", "c", "a"], embeddings(3, 2))
-    collection.upsert(["b"], embeddings(1, 2))
-    assert collection.get(offset=1, include=[])["ids"] == ["c", "a"]
+def test_both_libraries_give_points_in_the_order_asked(byte_shard):
+    client, asked = QdrantClient(":memory:"), [5, 1, 4, 0]
+    client.create_collection("docs", {})
+    for ids in range(3), range(3, 6):
+        client.upsert("docs", [models.PointStruct(id=id, vector={}) for id in ids])
+        put(byte_shard, *((id, [0, 0, 0]) for id in ids))
+        byte_shard.optimize()
+    assert [point.id for point in byte_shard.retrieve(asked, True, False)] == asked
+    assert [point.id for point in client.retrieve("docs", asked)] == asked

@@ -16,7 +16,16 @@ from vecpress.adapters.manifest import Manifest, States
 from vecpress.adapters.protocol import SCAN_BATCH, Adapter, Edit, StaleManifestError
 from vecpress.adapters.qdrant import CARRIED_KEY
 from vecpress.adapters.qdrant import catalog as catalogs
-from vecpress.adapters.qdrant.catalog import DEFAULT_VECTOR, MARK_INDEX, STATE_KEY, Catalog, Header, View, entry_keys
+from vecpress.adapters.qdrant.catalog import (
+    DEFAULT_VECTOR,
+    MARK_INDEX,
+    STATE_KEY,
+    Catalog,
+    Header,
+    View,
+    entry_keys,
+    with_graph,
+)
 from vecpress.adapters.qdrant.feed import Feed, KnownRows
 from vecpress.adapters.qdrant.filters import QdrantTranslator
 from vecpress.adapters.qdrant.options import Options
@@ -107,7 +116,7 @@ class QdrantAdapter(Adapter):
                 with transport.failures.during("create"):
                     transport.save_states(catalog.header.states_at, states)
                     for name, params in entry.vectors.items():
-                        transport.add_vector(name, params)
+                        transport.add_vector(name, with_graph(params, catalog.compressed[entry.vector]))
                     transport.set_metadata(entry_keys(entry, route=True))
             if self.load() is None:
                 raise UnsupportedError(
@@ -307,6 +316,7 @@ class QdrantAdapter(Adapter):
             else:
                 self.feed = Feed(transport, writers, view)
         self.catalog, self.view, self.translator = catalog, view, QdrantTranslator(view.layout, catalog.schema)
+        transport.is_plain = not catalog.is_compressed
         self._has_company = bool(catalog.others(entry.vector))
 
     def _complete_header(self) -> None:

@@ -22,6 +22,7 @@ from vecpress.adapters.qdrant.placement import (
 )
 from vecpress.adapters.qdrant.transport import Json, Point, Schema, Transport
 from vecpress.adapters.rows import TAG_BYTES, Rows
+from vecpress.arrays import MAX_DIM
 from vecpress.errors import FormatError, InputError, StorageError, UnsupportedError
 from vecpress.records import MigrationState
 
@@ -194,7 +195,8 @@ def create(
     else:
         if quantization := settings.pop("quantization_config", None):  # it would spoil the routes
             vectors = {name: {"quantization_config": quantization} | each for name, each in vectors.items()}
-        vectors |= entry.vectors if entry else {}
+        for name, params in entry.vectors.items() if entry else ():
+            vectors[name] = with_graph(params, ours.get(main or "", {}))
         if share := _route_share(entry, ours):
             for section, key in THRESHOLDS.items():
                 asked = declared.settings.get(section, {}).get(key, DEFAULT_THRESHOLD_KB)
@@ -258,7 +260,17 @@ def plain_entry(schema: Schema, vector: str, location: str, migration: Migration
 def can_hold(params: Json) -> bool:
     """Whether a store should take the place of such a dense vector. One of bytes is compressed already."""
     floats = params.get("datatype", "float32") in ("float32", "float16")
-    return floats and "multivector_config" not in params and params["distance"] in METRICS
+    return (
+        floats
+        and "multivector_config" not in params
+        and params["distance"] in METRICS
+        and 0 < params["size"] <= MAX_DIM
+    )
+
+
+def with_graph(params: Json, declared: Json) -> Json:
+    """A route gets the graph that the application asked for the vector that it stands for."""
+    return {"hnsw_config": declared["hnsw_config"]} | params if "hnsw_config" in declared else params
 
 
 def is_our_key(key: str) -> bool:

@@ -277,11 +277,13 @@ class ServerTransport(ClientTransport):
 
     def write(self, uid: str, edit: PointEdit, condition: Clause | None = None) -> None:
         token = new_version()
-        for point in edit.written:
+        for point in () if self.is_plain else edit.written:
             point.payload[VERSION] = token
         super().write(uid, edit, condition)
 
     def edit(self, uid: str, ids: list[PointId], change: PointChange, condition: Clause | None = None) -> None:
+        if self.is_plain:  # which only its migration writes
+            return super().edit(uid, ids, change, condition)
         size = self.limit("upsert_max_batchsize", POINTS_PER_REQUEST // 4)
         for part in by_count(len(ids), size):
             left, attempts = ids[part], count()
@@ -436,7 +438,8 @@ def as_filter(where: Clause | None) -> models.Filter | None:
 
 def as_struct(point: NewPoint) -> models.PointStruct:
     vectors = {name: models.SparseVector(**each) if type(each) is dict else each for name, each in point.vector.items()}
-    return models.PointStruct.model_construct(id=point.id, vector=vectors, payload=point.payload)
+    vector = vectors[""] if list(vectors) == [""] else vectors
+    return models.PointStruct.model_construct(id=point.id, vector=vector, payload=point.payload)
 
 
 def _chosen(names: Sequence[str]) -> dict[str, Any]:

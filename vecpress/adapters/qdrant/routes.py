@@ -9,7 +9,7 @@ from vecpress.adapters.common.batches import by_count
 from vecpress.adapters.common.filter_translation import Condition
 from vecpress.adapters.manifest import Manifest, States
 from vecpress.adapters.protocol import SCAN_BATCH, Candidates, FilterCost, RouteSearch, StaleManifestError
-from vecpress.adapters.qdrant.catalog import ROUTE_KEY, read_again
+from vecpress.adapters.qdrant.catalog import ROUTE_KEY, read_again, with_graph
 from vecpress.adapters.qdrant.placement import RouteVector
 from vecpress.adapters.qdrant.transport import Point, PointEdit, PointId, Search, editable, id_of
 from vecpress.adapters.rows import DAMAGED, Rows
@@ -94,10 +94,7 @@ class QdrantRoutes(RouteSearch):
         with transport.failures.during("reroute", " Every record is kept."):
             transport.save_states(header.states_at, states)
             if route.name not in read_again(transport).schema.vectors:
-                declared = header.vectors.get(entry.vector, {})
-                transport.add_vector(
-                    route.name, route.params | {k: declared[k] for k in declared.keys() & {"hnsw_config"}}
-                )
+                transport.add_vector(route.name, with_graph(route.params, header.vectors.get(entry.vector, {})))
             self._fill(route, routes_of)
             with transport.lock:
                 adapter.save(manifest, {})

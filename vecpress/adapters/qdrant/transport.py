@@ -100,6 +100,7 @@ class Transport(ABC):
     indexes_payloads = True
     embedded = True  # whether it runs in this process, so that no other can write
     takes_unsigned = True  # whether a payload can hold integers from 2**63
+    is_plain = False  # whether the collection is an export, whose payloads must get no key that they can do without
     sees_edits = True  # as in `ChangeFeed`
     version: str | None = None  # as in `Source`, once the collection has been described
     folder: Path | None = None  # the collection's own, in which an index may be saved
@@ -260,10 +261,12 @@ def editable(point: Point) -> NewPoint:
 
 
 def _json_bytes(point: NewPoint) -> int:
-    return JSON_BYTES_PER_NUMBER * sum(map(_numbers, point.vector.values())) + len(orjson.dumps(point.payload))
+    return JSON_BYTES_PER_NUMBER * sum(map(_numbers, point.vector.values())) + len(
+        orjson.dumps(point.payload, str, orjson.OPT_NON_STR_KEYS)
+    )
 
 
 def _numbers(vector: Any) -> int:
-    if isinstance(vector, dict):
-        return 2 * len(vector["indices"])
+    if not isinstance(vector, list):
+        return 2 * len(as_data(vector).get("indices", ()))
     return len(vector) * (len(vector[0]) if vector and isinstance(vector[0], list) else 1)

@@ -1,0 +1,9 @@
+import pytest
+
+from integration.qdrant.stand_in import StandIn
+
+
+@pytest.fixture
+def server():
+    with StandIn() as stand_in:
+        yield stand_in
