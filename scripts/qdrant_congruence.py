@@ -42,7 +42,9 @@ def main() -> int:
     common, reference = import_module("tests.congruence_tests.test_common"), Reference()
     tested = qdrant_client.QdrantClient if arguments.stock else vecpress.clients.qdrant.QdrantClient
     common.init_remote = lambda **_: reference.client
-    common.init_local = lambda storage=None: tested(":memory:") if storage in (None, ":memory:") else tested(path=storage)
+    common.init_local = lambda storage=None: (
+        tested(":memory:") if storage in (None, ":memory:") else tested(path=storage)
+    )
     return pytest.main(for_pytest or ["tests/congruence_tests"], plugins=[reference])
 
 

@@ -113,7 +113,9 @@ class StandIn:
                 return client.query_batch_points(name, models.QueryRequestBatch(**body).searches)
             case "POST points/query/groups", _:
                 asked = dict(models.QueryGroupsRequest(**body))
-                asked = {key: asked[key] for key in ("group_by", "query", "using", "limit", "group_size", "with_payload")}
+                asked = {
+                    key: asked[key] for key in ("group_by", "query", "using", "limit", "group_size", "with_payload")
+                }
                 return client.query_points_groups(name, **asked, with_vectors=body["with_vector"])
             case "POST points/scroll", _:
                 page = models.ScrollRequest(**body)
@@ -128,7 +130,9 @@ class StandIn:
     def _info(self, name):
         info, settings = self.client.get_collection(name).model_dump(mode="json"), self.settings[name]
         info["status"] = self.statuses.pop(0) if self.statuses else "green"
-        info["config"]["params"] |= {key: settings[key] for key in settings.keys() & {"shard_number", "replication_factor"}}
+        info["config"]["params"] |= {
+            key: settings[key] for key in settings.keys() & {"shard_number", "replication_factor"}
+        }
         info["config"]["hnsw_config"] |= settings.get("hnsw_config", {})
         info["config"]["optimizer_config"] |= settings.get("optimizers_config", {})
         info["config"]["strict_mode_config"] = settings.get("strict_mode_config")
@@ -193,7 +197,9 @@ class _Handler(BaseHTTPRequestHandler):
         reply = {"status": {"error": f"refused for the key {self.headers['api-key']}"}}
         try:
             with server.lock:
-                reply = {"result": server.answer(route, name, body), "status": "ok", "time": 0} if status == 200 else reply
+                reply = (
+                    {"result": server.answer(route, name, body), "status": "ok", "time": 0} if status == 200 else reply
+                )
         except (KeyError, ValueError) as error:
             is_missing = isinstance(error, KeyError) or "not found" in str(error).replace("required but not found", "")
             status, reply = 404 if is_missing else 400, {"status": {"error": str(error)}}

@@ -41,7 +41,9 @@ class Calls:
     def value(self, name):
         if name != "words":
             return self.dense()
-        return models.SparseVector(indices=sorted(self.draw.sample(range(5), 3)), values=[self.draw.random() for _ in "abc"])
+        return models.SparseVector(
+            indices=sorted(self.draw.sample(range(5), 3)), values=[self.draw.random() for _ in "abc"]
+        )
 
     def vectors(self):
         if self.names == [""]:
@@ -72,7 +74,10 @@ class Calls:
 
     def shown(self):
         payload = [True, True, False, ["n", "by.team"], models.PayloadSelectorExclude(exclude=["tag", "by.size"])]
-        return {"with_payload": self.draw.choice(payload), "with_vectors": self.draw.choice([False, True, self.names[-1:]])}
+        return {
+            "with_payload": self.draw.choice(payload),
+            "with_vectors": self.draw.choice([False, True, self.names[-1:]]),
+        }
 
     def points(self, most=8):
         return [models.PointStruct(id=id, vector=self.vectors(), payload=self.payload()) for id in self.ids(most)]
@@ -90,7 +95,9 @@ class Calls:
         name = self.draw.choice(self.names)
         stage = {"query": self.search(name), "using": name or None, "limit": self.draw.randint(1, 8)}
         if depth < 2 and self.draw.random() < 0.35:
-            stage["prefetch"] = [models.Prefetch(**self.stage(depth + 1), filter=self.sometimes(self.filter)) for _ in "ab"]
+            stage["prefetch"] = [
+                models.Prefetch(**self.stage(depth + 1), filter=self.sometimes(self.filter)) for _ in "ab"
+            ]
             if self.draw.random() < 0.6:  # with weights, no two points tie
                 weights = {"weights": [1.0, 0.73]}
                 formula = {"formula": {"sum": ["$score[0]", {"mult": [0.7, "$score[1]"]}, "n"]}, "defaults": {"n": 0}}
@@ -105,9 +112,13 @@ class Calls:
             [
                 models.UpsertOperation(upsert={"points": self.points()}),
                 models.DeleteOperation(delete={"points": self.ids(1)}),
-                models.OverwritePayloadOperation(overwrite_payload={"payload": self.payload(), "filter": self.filter()}),
+                models.OverwritePayloadOperation(
+                    overwrite_payload={"payload": self.payload(), "filter": self.filter()}
+                ),
                 models.SetPayloadOperation(set_payload={"payload": {"n": 1}, "filter": self.filter()}),
-                models.DeleteVectorsOperation(delete_vectors={"vector": self.names[:1], "filter": {"must": {"has_id": self.ids()}}}),
+                models.DeleteVectorsOperation(
+                    delete_vectors={"vector": self.names[:1], "filter": {"must": {"has_id": self.ids()}}}
+                ),
             ]
         )
 
@@ -120,10 +131,14 @@ class Calls:
         updates = [models.PointVectors(id=id, vector=self.vectors()) for id in self.ids(2)]
         mode = self.sometimes(lambda: draw.choice(list(models.UpdateMode)))
         writes = [
-            *[("upsert", {"points": self.points(), "update_filter": self.sometimes(self.filter), "update_mode": mode})] * 4,
+            *[("upsert", {"points": self.points(), "update_filter": self.sometimes(self.filter), "update_mode": mode})]
+            * 4,
             ("upsert", {"points": models.Batch(**columns)}),
             ("upload_points", {"points": self.points(), "wait": True}),
-            ("delete", {"points_selector": draw.choice([self.ids(2), models.Filter(must=[self.filter(), self.filter()])])}),
+            (
+                "delete",
+                {"points_selector": draw.choice([self.ids(2), models.Filter(must=[self.filter(), self.filter()])])},
+            ),
             ("set_payload", {"payload": {"n": 4}, "points": self.selector(), "key": self.sometimes(lambda: "by")}),
             ("overwrite_payload", {"payload": self.payload(), "points": self.selector()}),
             ("delete_payload", {"keys": ["tag", "by.size"], "points": self.selector()}),
@@ -133,7 +148,8 @@ class Calls:
             ("batch_update_points", {"update_operations": [self.operation(), self.operation()]}),
         ]
         reads = [
-            *[("query_points", {**self.stage(), **self.shown(), "query_filter": where, "offset": draw.choice([0, 2])})] * 6,
+            *[("query_points", {**self.stage(), **self.shown(), "query_filter": where, "offset": draw.choice([0, 2])})]
+            * 6,
             ("query_batch_points", {"requests": batch}),
             ("query_points_groups", {**grouped, **self.shown(), "group_by": draw.choice(["n", "tag", "by.team"])}),
             ("retrieve", {"ids": self.ids(), **self.shown()}),
@@ -179,7 +195,10 @@ def compare(ours, theirs, seed, steps):
     for step, (method, arguments) in enumerate([*first, *(calls() for _ in range(steps)), everything]):
         assert_same(outcome(ours, method, arguments), outcome(theirs, method, arguments), (step, method, arguments))
     assert ours.get_collections() == theirs.get_collections()
-    assert ours.uncompressed.get_collection("docs").config.params.vectors != theirs.get_collection("docs").config.params.vectors
+    assert (
+        ours.uncompressed.get_collection("docs").config.params.vectors
+        != theirs.get_collection("docs").config.params.vectors
+    )
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -219,7 +238,10 @@ def test_a_collection_fits_itself_and_opens_as_a_store():
         info = store.info()
         assert (info["waiting"], info["codecs"][0]["rows"]) == (0, 2100)
         assert info["codecs"][0]["code_size"] < 256
-        assert [(hits[0].id, hits[0].document) for hits in store.search(VECTORS[:2], k=1)] == [(0, "new"), (1, "note 1")]
+        assert [(hits[0].id, hits[0].document) for hits in store.search(VECTORS[:2], k=1)] == [
+            (0, "new"),
+            (1, "note 1"),
+        ]
         store.upsert([1], -VECTORS[1], ["through the store"])
         assert client.query_points("docs", -VECTORS[1]).points[0].payload == {"text": "through the store"}
         client.delete("docs", [1])
@@ -253,7 +275,10 @@ def test_a_servers_collection_shrinks_beside_another_client_and_a_snapshot_is_wh
     assert recall_of(other, VECTORS[-8:], np.arange(2100) % 10 >= 5, query_filter=where) >= 0.9
     server.requests.clear()
     client.query_points("docs", VECTORS[3], with_vectors=True, consistency="all")
-    assert [route for route, _, _ in server.requests if "count" not in route] == ["POST points/query/batch", "POST points"]
+    assert [route for route, _, _ in server.requests if "count" not in route] == [
+        "POST points/query/batch",
+        "POST points",
+    ]
 
     before = server.client.get_collection("docs").config.metadata
     client.create_snapshot("docs")
@@ -278,7 +303,11 @@ def test_named_vectors_come_and_go():
     ours, theirs = QdrantClient(":memory:"), qdrant_client.QdrantClient(":memory:")
     extra = models.DenseVectorNameConfig(dense={"size": 2, "distance": "Dot"})
     adding = ("create_vector_name", {"vector_name": "b", "vector_name_config": extra})
-    looking = [("scroll", {"with_vectors": True}), ("get_collection", {}), ("query_points", {"query": [1, 1], "using": "b"})]
+    looking = [
+        ("scroll", {"with_vectors": True}),
+        ("get_collection", {}),
+        ("query_points", {"query": [1, 1], "using": "b"}),
+    ]
     for method, arguments in [
         ("create_collection", {"vectors_config": {"a": models.VectorParams(size=2, distance="Cosine")}}),
         ("upsert", {"points": [models.PointStruct(id=1, vector={"a": [0, 0]})]}),
@@ -344,7 +373,9 @@ async def test_the_event_loop_runs_while_a_call_waits(server):
     with pytest.warns(UserWarning, match="insecure"):
         client = server.connect(AsyncQdrantClient, auth_token_provider=token)
     await client.create_collection("docs", COSINE)
-    await asyncio.gather(*(client.upsert("docs", [models.PointStruct(id=n, vector=VECTORS[n].tolist())]) for n in range(4)))
+    await asyncio.gather(
+        *(client.upsert("docs", [models.PointStruct(id=n, vector=VECTORS[n].tolist())]) for n in range(4))
+    )
     loop, loop_ran = asyncio.get_running_loop(), threading.Event()
 
     def wait_for_the_loop(*_):
@@ -359,7 +390,9 @@ async def test_the_event_loop_runs_while_a_call_waits(server):
 async def test_the_asynchronous_client_holds_a_folder(tmp_path):
     client = AsyncQdrantClient(path=str(tmp_path), codec="int8")
     await client.create_collection("docs", COSINE)
-    await asyncio.gather(*(client.upsert("docs", [models.PointStruct(id=n, vector=VECTORS[n].tolist())]) for n in range(9)))
+    await asyncio.gather(
+        *(client.upsert("docs", [models.PointStruct(id=n, vector=VECTORS[n].tolist())]) for n in range(9))
+    )
     assert (await client.query_points("docs", 2, limit=20)).points[0].id != 2
     assert client.init_options["path"] == str(tmp_path)
     await client.close()

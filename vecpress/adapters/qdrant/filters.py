@@ -114,7 +114,9 @@ class QdrantTranslator(FilterTranslator):
         elif self._needs_indexes and self._kind(path) != kind:
             return not sure
         # An index of numbers or dates takes a single UUID for a number, and then finds nothing.
-        is_single = len(values) == 1 and not (kind == "keyword" and self._kind(path) in ("integer", "float", "datetime"))
+        is_single = len(values) == 1 and not (
+            kind == "keyword" and self._kind(path) in ("integer", "float", "datetime")
+        )
         return {"key": path, "match": {"value": values[0]} if is_single else {"any": values}}
 
     def _number_range(self, path: str, operator: str, bound: Number, sure: bool) -> Condition:

@@ -20,6 +20,7 @@ from vecpress.adapters.common.numbers import SLACK, stand_in, survives
 from vecpress.adapters.qdrant.transport import Json, Payload, Point, PointId, id_of
 from vecpress.records import Content, Id, Metadata
 from vecpress.records.filters import as_instant
+from vecpress.sources.files.base import ATTACHMENTS
 
 DOCUMENT = "document"
 ID = "vecpress_id"  # the record's id, if it is not the point's
@@ -30,13 +31,13 @@ MARK = "vecpress__mark"  # on the few points that must be found without a scan
 OTHER_KEYS = "vecpress_payload"  # in a record's metadata: the keys for which a nested layout has no place
 WAITING = "waiting"  # a MARK
 NODE, NODE_TYPE = "_node_content", "_node_type"  # LlamaIndex's
-ATTACHMENTS = "_haystack"  # where vecpress.frameworks.haystack expects a blob and a sparse embedding
 
 _OURS = (ID, CODE, EXACT, VERSION, MARK)
 _DERIVED = "8c0d"  # the third group of the UUIDs that stand for other ids: version 8, which is for private use
 UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-([0-9a-f]{4})-[0-9a-f]{4}-[0-9a-f]{12}")
 _DATE_THAT_QDRANT_READS = re.compile(r"[\d-]{10}([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?)?)?")
 _HAYSTACK_IDS = uuid.UUID("3896d314-1e95-4a3a-b45a-945f9f0b541d")
+_ATTACHED = ("blob", "sparse_embedding", "multivector_embedding")  # in Haystack's payloads
 _ADDED_TEXT = ",\t"  # comes before the text that we add to a node's JSON. No encoder writes a tab there
 
 
@@ -180,9 +181,7 @@ class PayloadLayout:
         if clashing := {key: metadata.pop(key) for key in self.beside if key in metadata}:
             others[nested] = clashing
         metadata |= {key: others.pop(key) for key in self.beside if key in others}
-        if self.haystack and (
-            held := {key: others.pop(key) for key in ("blob", "sparse_embedding") if others.get(key)}
-        ):
+        if self.haystack and (held := {key: others.pop(key) for key in _ATTACHED if others.get(key)}):
             if blob := held.get("blob"):
                 held["blob"] = blob | {"data": b64encode(bytes(blob["data"])).decode()}
             metadata[ATTACHMENTS] = held
@@ -214,7 +213,7 @@ def detect_layout(points: Sequence[Point], text_names: Sequence[str], text: str 
             found = [key for name in (DOCUMENT, *text_names) for key in sorted(texts) if key.lower() == name]
         return PayloadLayout(text or next(iter(found), DOCUMENT), any_uuid=True)
     text = text or layout.text
-    placed = {text, layout.nested, *(("id", "blob", "score", "sparse_embedding", "embedding") * layout.haystack)}
+    placed = {text, layout.nested, *(("id", "score", "embedding", *_ATTACHED) * layout.haystack)}
     blanks = [key for key in keys if key in placed and any(payload.get(key, 0) is None for payload in payloads)]
     return replace(layout, text=text, beside=[key for key in keys if key not in placed], blanks=blanks, any_uuid=True)
 

@@ -116,7 +116,9 @@ def _grouped(
         count = max(count, sum(prefetch.limit or 0 for prefetch in prefetches_of(stage)))
 
     def search(tests: list[Clause], most: int) -> Ranked:
-        return ranking.ranked(stage.model_copy(update={"limit": most}), merged(outer, {"must": tests} if tests else None), wanted)
+        return ranking.ranked(
+            stage.model_copy(update={"limit": most}), merged(outer, {"must": tests} if tests else None), wanted
+        )
 
     points, seen = search([], count), list[Any]()
     is_complete = is_one_pass or len(points) < count

@@ -145,9 +145,10 @@ def delete_vectors(collection: Collection, call: Call) -> Any:
 
 
 def batch_update_points(collection: Collection, call: Call) -> list[Any]:
-    results = []
-    for operation in call["update_operations"]:
-        [(method, body)] = operation
+    operations, results = [next(iter(operation)) for operation in call["update_operations"]], []
+    for _, body in operations:
+        _check_sizes(collection, _from_batch(body.batch) if hasattr(body, "batch") else getattr(body, "points", None))
+    for method, body in operations:
         arguments = dict(body)
         arguments["shard_key_selector"] = arguments.pop("shard_key")
         if method in ("delete", "clear_payload"):
@@ -163,6 +164,18 @@ def batch_update_points(collection: Collection, call: Call) -> list[Any]:
         shared = {key: call[key] for key in ("collection_name", "wait", "ordering", "timeout")}
         results.append(collection.router.call(method, shared | arguments))
     return results
+
+
+def _check_sizes(collection: Collection, points: Sequence[Any] | None) -> None:
+    """The local mode applies no operation of a batch in which one has a vector of the wrong name or size."""
+    declared = collection.catalog.as_declared()
+    for name, vector in (item for point in points or () for item in _named(getattr(point, "vector", None)).items()):
+        if (params := declared.vectors.get(name) or declared.sparse_vectors.get(name)) is None:
+            raise InputError(f"Wrong input: Not existing vector name error: {name}")
+        if isinstance(vector, list) and "multivector_config" not in params and len(vector) != params.get("size"):
+            raise InputError(
+                f"Wrong input: Vector dimension error: expected dim: {params.get('size')}, got {len(vector)}"
+            )
 
 
 def _coded(collection: Collection, points: list[NewPoint]) -> list[tuple[str, list[int], list[Any], list[Any]]]:
