@@ -32,7 +32,7 @@ def _loss(finder: Finder, coder: Coder) -> float:
     spec = finder.codebook.manifest.codecs.get(coder.tag.hex())
     if coder.tag == FLOAT_TAG or (spec and spec.loss is not None):
         return spec.loss or 0.0 if spec else 0.0
-    # Nothing was measured, as in a store of format 1. A decoded row would be coded again without error, but not a blend.
+    # Nothing was measured, as in a store of format 1. A decoded row would be coded without error, but not a blend.
     rows = _decoded(finder, HELD_ROWS)
     return Trial(0.7 * rows + 0.3 * np.roll(rows, 1, axis=0), coder.codec.metric).run(coder).loss or 0.0
 

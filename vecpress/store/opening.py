@@ -15,7 +15,7 @@ def open(
 
     Args:
         location: Such as `faiss:./store` or `SCHEME:FOLDER_OR_URL#name`. With None the store lives in memory.
-        adapter_options: The database's own options, which its page in the manual lists. It refuses what it does not know.
+        adapter_options: The database's own options, which its page in the manual lists. It refuses others.
         **options: Those of `Options`. The database's own may be passed here too, where no type checker minds.
 
     Returns:
