@@ -50,10 +50,10 @@ class Route:
         """The routes [n, width] with which `queries` [n, dim] are searched."""
         return self.of_rows(queries)
 
-    def candidates(self, k: int, rows: int) -> int:
-        """How many candidates hold the best `k` of `rows` stored rows."""
+    def candidates(self, k: int, rows: int, growth: float | None = None) -> int:
+        """How many candidates hold the best `k` of `rows` stored rows. `growth` is a later measure of its own."""
         top = max(k, TOP)
-        overfetch = min(math.pow(max(rows / top, 1), self.growth), MAX_OVERFETCH)
+        overfetch = min(math.pow(max(rows / top, 1), min(growth or self.growth, 1)), MAX_OVERFETCH)
         return max(math.ceil(top * overfetch), k + self.spare_candidates)
 
     def to_bytes(self) -> bytes:

@@ -13,7 +13,7 @@ from vecpress.store.finder import Finder, Request
 from vecpress.store.fitting import HELD_ROWS, TOP, Trial, loss_among
 
 QUERIES = 100
-WIDER = 8  # times the usual candidates stand for a full scan of a database
+WIDER = 8  # times the usual candidates stand for a full scan of a database, where that would read more
 OVERLAP = 0.5  # of the smaller loss: the rows that the codes misplace and those that the index misses lie at the edge
 
 
@@ -24,7 +24,7 @@ def estimate_recall(finder: Finder, rows_by_tag: dict[bytes, int], can_scan: boo
         return 1.0 if rows else None
     coded = [(coder, rows_by_tag[coder.tag]) for coder in finder.codebook.loaded if coder.tag in rows_by_tag]
     by_codes = sum(count * loss_among(rows, _loss(finder, coder)) for coder, count in coded) / rows
-    by_index = 0.0 if can_scan and rows_by_tag.keys() == {FLOAT_TAG} else _index_loss(finder, can_scan)
+    by_index = 0.0 if can_scan and rows_by_tag.keys() == {FLOAT_TAG} else _index_loss(finder, rows, can_scan)
     return round(max(1 - by_codes - by_index + OVERLAP * min(by_codes, by_index), 0), 3)
 
 
@@ -37,9 +37,10 @@ def _loss(finder: Finder, coder: Coder) -> float:
     return Trial(0.7 * rows + 0.3 * np.roll(rows, 1, axis=0), coder.codec.metric).run(coder).loss or 0.0
 
 
-def _index_loss(finder: Finder, can_scan: bool) -> float:
+def _index_loss(finder: Finder, rows: int, can_scan: bool) -> float:
     queries, k = _decoded(finder, QUERIES), TOP + 1  # the first hit is the query's own row
-    full = finder.hits(queries, Request(k, exact=can_scan, candidates=WIDER * finder.candidates(k)))
+    wide = WIDER * finder.candidates(k)
+    full = finder.hits(queries, Request(k, exact=can_scan or rows <= wide * len(queries), candidates=wide))
     missed = [
         hit.score < best[-1].score - 1e-5 * abs(best[-1].score)
         for best, usual in zip(full, finder.hits(queries, Request(k)), strict=True)

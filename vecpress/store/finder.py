@@ -19,6 +19,7 @@ from vecpress.store.codebook import Codebook
 
 CHUNK_BYTES = 32 * 2**20  # of candidates held at once
 CANDIDATE_OVERHEAD = 256  # bytes that a candidate takes beside its code
+SCANNED_QUERIES = 4096  # in one pass over the records
 MAX_SCANNED = 100_000  # records, for a sample or the codecs' shares
 log = logging.getLogger(__name__)
 
@@ -65,10 +66,8 @@ class Finder:
 
     def matches(self, queries: Floats, request: Request) -> list[list[Match]]:
         """The best records for each of `queries` [n, dim], best first."""
-        count = max(request.candidates or self.candidates(request.k), request.k)
-        step = CHUNK_BYTES // (count * (self.codebook.manifest.code_size + CANDIDATE_OVERHEAD)) or 1
-        chunks = (queries[start : start + step] for start in range(0, len(queries), step))
-        return [found for chunk in chunks for found in self._matches(chunk, request, count)]
+        parts = (queries[start : start + SCANNED_QUERIES] for start in range(0, len(queries), SCANNED_QUERIES))
+        return [found for part in parts for found in self._scanned(part, request)]
 
     def hits(self, queries: Floats, request: Request) -> list[list[Hit]]:
         """The same without the codes, where that is cheaper."""
@@ -117,8 +116,13 @@ class Finder:
     def close(self) -> None:
         """Call before the adapter is closed."""
 
-    def _matches(self, queries: Floats, request: Request, count: int) -> list[list[Match]]:
-        """`matches` for queries whose `count` candidates each fit in memory together."""
+    def _chunks(self, queries: int, request: Request) -> tuple[int, list[slice]]:
+        """How many candidates each query gets, and slices of so many `queries` whose candidates fit in memory."""
+        count = max(request.candidates or self.candidates(request.k), request.k)
+        step = CHUNK_BYTES // (count * (self.codebook.manifest.code_size + CANDIDATE_OVERHEAD)) or 1
+        return count, [slice(start, start + step) for start in range(0, queries, step)]
+
+    def _scanned(self, queries: Floats, request: Request) -> list[list[Match]]:
         best: list[list[Match]] = [[] for _ in queries]
         scanned = 0
         for rows in self.scan(request.where, SCAN_BATCH):

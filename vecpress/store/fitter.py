@@ -26,6 +26,7 @@ from vecpress.store.watcher import Watcher
 
 SAMPLE_ALLOWANCE = 2**20  # the bytes of fitted state that `sample=` may cost before any row pays for them
 MAX_RAISE = 1.5  # of an old codec's usual error, when it turns out to keep the recall of new rows
+GROWTH_NOISE = 0.03  # between two trials of one route on rows of one kind
 RECODING = "recoding"  # among the manifest's measures, from a fit until the rows that waited for it are coded
 log = logging.getLogger(__name__)
 
@@ -182,6 +183,7 @@ class Fitter:
                 sample = np.vstack([self._floats(ids), sample_rows(arriving, fitting.MAX_SAMPLE)])
                 if self._codebook.manifest.codecs == known:  # or else another client has just fitted one
                     self._choose(sample)
+                    self._measure_route(sample)
                 self._waiting = self._recode(ids)
             codes = self._codebook.encode_suited(arriving)
             self._left = min(self._waiting + codes.count(None), len(ids) + len(arriving))
@@ -223,6 +225,14 @@ class Fitter:
                     log.warning("%s: %s", location, advice)
         else:
             log.warning("%s: %d rows stay floats, as no code would keep their recall", location, len(sample))
+
+    def _measure_route(self, sample: Floats) -> None:
+        """Tell every client how many candidates the route needs for rows like `sample` [n, dim], if that is more."""
+        route, spec = self._codebook.route, self._codebook.manifest.route
+        if spec and isinstance(route, PrincipalRoute) and len(sample) >= fitting.MIN_SAMPLE:
+            growth = choice.Trial(route.codec, sample).measured(route).growth
+            if growth > self._codebook.manifest.measures.get(spec.name, route.growth + GROWTH_NOISE):
+                self._codebook.update(lambda now: replace(now, measures=now.measures | {spec.name: growth}))
 
     def _recode(self, ids: list[Id]) -> int:
         """Code those of the records that still wait, and now can be. Returns how many cannot."""

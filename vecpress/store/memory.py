@@ -51,6 +51,10 @@ class MemoryFinder(Finder):
     def candidates(self, k: int) -> int:
         return max((refined_candidates(coder.codec, k) for coder in self.codebook.coders if coder.refine), default=k)
 
+    def matches(self, queries: Floats, request: Request) -> list[list[Match]]:
+        count, chunks = self._chunks(len(queries), request)
+        return [found for chunk in chunks for found in self._matches(queries[chunk], request, count)]
+
     def hits(self, queries: Floats, request: Request) -> list[list[Hit]]:
         if self.codebook.manifest.refine is None:
             if (hits := self._quiet_hits(queries, request)) is not None:

@@ -47,11 +47,23 @@ class RoutedFinder(Finder):
         self._lock = threading.Lock()
 
     def candidates(self, k: int) -> int:
-        route, coders = self._route, self.codebook.coders
-        count = route.candidates(k, self._rows()) * self._boosts.get(self.codebook.manifest.route, 1)
+        manifest, route, coders = self.codebook.manifest, self._route, self.codebook.coders
+        growth = manifest.measures.get(manifest.route.name) if manifest.route else None  # on rows that came later
+        count = route.candidates(k, self._rows(), growth) * self._boosts.get(manifest.route, 1)
         if route.kind == "sketch" and coders[0].refine:
             count = max(count, refined_candidates(route.codec, k))
         return min(round(count), MAX_K)
+
+    def matches(self, queries: Floats, request: Request) -> list[list[Match]]:
+        answers: dict[int, list[Match]] = {}
+        if not request.exact and named_ids(request.where) is None:
+            count, chunks = self._chunks(len(queries), request)
+            for chunk in chunks:
+                found = self._by_index(queries[chunk], request, count)
+                answers |= {chunk.start + query: best for query, best in found.items()}
+        if left := [query for query in range(len(queries)) if query not in answers]:
+            answers.update(zip(left, super().matches(queries[left], request), strict=True))
+        return [answers[query] for query in range(len(queries))]
 
     def write(self, rows: Rows) -> None:
         super().write(rows)
@@ -82,22 +94,14 @@ class RoutedFinder(Finder):
                 self._counted[None] = rows
         return rows
 
-    def _matches(self, queries: Floats, request: Request, count: int) -> list[list[Match]]:
+    def _by_index(self, queries: Floats, request: Request, count: int) -> dict[int, list[Match]]:
         answers: dict[int, list[Match]] = {}
         where = request.where
-
-        def left() -> list[int]:
-            return [query for query in range(len(queries)) if query not in answers]
-
-        if not request.exact and named_ids(where) is None:
-            if where is not None and not any(isinstance(leaf, Native) for leaf in leaves(where)):
-                answers = self._by_unfiltered(queries, request, where, count)
-            if asking := left():
-                found = self._by_graph(queries[asking], request, count)
-                answers |= {asking[query]: best for query, best in found.items()}
-        if asking := left():
-            answers.update(zip(asking, super()._matches(queries[asking], request, count), strict=True))
-        return [answers[query] for query in range(len(queries))]
+        if where is not None and not any(isinstance(leaf, Native) for leaf in leaves(where)):
+            answers = self._by_unfiltered(queries, request, where, count)
+        if asking := [query for query in range(len(queries)) if query not in answers]:
+            answers |= {asking[query]: best for query, best in self._by_graph(queries[asking], request, count).items()}
+        return answers
 
     def _by_graph(self, queries: Floats, request: Request, count: int) -> dict[int, list[Match]]:
         """The answers, by query, that the database's index gives in full."""
