@@ -184,10 +184,18 @@ def test_named_vectors_in_a_qdrant_client_folder(tmp_path):
         client.upsert("docs", points)
     source, target, before = f"qdrant:{tmp_path}/db#docs", f"qdrant:{tmp_path}/new#docs", snapshot(tmp_path / "db")
     with pytest.raises(InputError, match="title"):
-        vecpress.migrate(source, target, vector="body")
-    report = vecpress.migrate(source, target, vector="body", leave_behind=["title"])
+        vecpress.migrate(source, f"faiss:{tmp_path}/store", vector="body")
+    report = vecpress.migrate(source, f"faiss:{tmp_path}/store", vector="body", leave_behind=["title"])
     assert (report.problems, report.metric, report.left_behind) == ([], "dot", ["title"])
+    whole = vecpress.migrate(source, target, vector="body")
+    assert (whole.problems, whole.left_behind) == ([], [])
+    assert vecpress.verify(source, target, vector="body").problems == []
+    assert vecpress.migrate(source, target, vector="body").was_finished
     assert snapshot(tmp_path / "db") == before
+    with closing(QdrantClient(path=str(tmp_path / "db"))) as client:
+        client.update_vectors("docs", [models.PointVectors(id=3, vector={"title": points[4].vector["title"]})])
+    assert vecpress.verify(source, target, vector="body").fault_ids == {"extras": [3]}
+    assert [vecpress.migrate(source, target, sync=True).behind for _ in range(2)] == [1, 0]
 
 
 @pytest.mark.parametrize("kind", ["qdrant", "chroma"])
