@@ -1,8 +1,10 @@
 """Migrations out of and into real Qdrant, Chroma and PostgreSQL."""
 
 import shlex
+import tarfile
 import uuid
 from contextlib import closing
+from pathlib import Path
 
 import chromadb
 import numpy as np
@@ -115,6 +117,19 @@ def test_routes_are_added_without_coding_again(kind, tmp_path):
     report = vecpress.migrate(first, second, index="database")
     assert (report.problems, report.index, report.target) == ([], "database", f"{second}#docs")
     with vecpress.open(first) as old, vecpress.open(report.target) as new:
+        assert stored_codes(new) == stored_codes(old)
+
+
+@pytest.mark.parametrize("name", ["chroma", "qdrant-payload", "qdrant-vector", "qdrant-client"])
+def test_a_store_of_format_1_is_copied_with_its_codes_and_stays_as_it_is(name, tmp_path):
+    scheme = name.partition("-")[0]
+    with tarfile.open(Path(__file__).parents[1] / scheme / "format_1" / f"{name}.tar.xz") as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    source, before = f"{scheme}:{tmp_path}/old#docs", snapshot(tmp_path / "old")
+    report = vecpress.migrate(source, f"faiss:{tmp_path}/new")
+    assert (report.problems, report.codes_copied, report.codec) == ([], True, "int8")
+    assert snapshot(tmp_path / "old") == before
+    with vecpress.open(source) as old, vecpress.open(report.target) as new:
         assert stored_codes(new) == stored_codes(old)
 
 

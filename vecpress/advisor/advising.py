@@ -157,7 +157,7 @@ class _Tryout:
             trials, options = Trials(probes, self.destination, folder), defaultdict[Location, dict[str, Option]](dict)
             for home, option in trials.run(specs, self.others):
                 options[home][option.name] = option
-            notes = [*_remarks(scan, trials), *scan.notes]
+            notes = list(_remarks(scan, trials))
             carried = extras_for(records, self.destination, self.reading, plain=False)
             obstacles = {*records.extras, *[UNREADABLE] * bool(scan.cleaner.unreadable.count)}
             return _Result(
@@ -173,6 +173,7 @@ class _Tryout:
 def _remarks(scan: Scan, trials: Trials) -> Iterator[str]:
     if columns := scan.source.columns:
         yield f"Columns: {columns_in_words(columns)}."
+    yield from scan.notes
     if scan.source.lossy:
         yield f"The source holds lossy codes ({scan.source.lossy}); recall is against them, decoded."
     if trials.search_loss > NOTABLE_SEARCH_LOSS:

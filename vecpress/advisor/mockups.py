@@ -52,8 +52,11 @@ class Mockups:
 
     def query_ms(self, codec: Codec, plain: bool) -> float:
         """The median time of a query."""
-        times, queries = [], self._near.queries
-        with self._filled(codec, self.timed_rows, plain) as mockup:
+        times, queries, route, options = [], self._near.queries, self.route, dict[str, Any]()
+        if route and not plain and codec.name != "clark":
+            options["candidates"] = route.candidates(K, self._near.rows)
+            options |= {} if route.kind == Route.kind else {"sample": self.timed_rows, "route_width": route.width}
+        with self._filled(codec, self.timed_rows, plain, **options) as mockup:
             for query in queries[np.arange(TIMED_QUERIES) % len(queries)]:
                 start = time.perf_counter()
                 mockup.search(query)
@@ -65,7 +68,8 @@ class Mockups:
         scan = self._probes.scan
         codec = codecs.codec("float32" if plain else "trellis:bits=8", scan.dim, scan.metric)
         depth = self.route.candidates(K, scan.vector_count) if self.route and not plain else 2 * K
-        with self._filled(codec, scan.sample, plain, **self._backend.trial_options) as mockup:
+        fitting = {} if plain else {"sample": scan.sample, "expected_rows": scan.vector_count}
+        with self._filled(codec, scan.sample, plain, **fitting, **self._backend.trial_options) as mockup:
             mockup.optimize()
             answers = mockup.search(self._probes.vectors[:SAMPLED_QUERIES], depth, candidates=depth)
         exact = self._probes.scores(Batch(scan.sample_ids, scan.sample))[: len(answers)]
@@ -78,9 +82,6 @@ class Mockups:
     def _filled(self, codec: Codec, vectors: Floats, plain: bool, **options: Any) -> store.Store:
         if self.in_database:
             options |= {"plain": True} if plain else {"index": self.index}
-            if self.route and not plain and codec.name != "clark":
-                options["candidates"] = self.route.candidates(K, self._near.rows)
-                options |= {"sample": vectors, "route_width": self.route.width} if self.route.kind != Route.kind else {}
         mockup = store.open(next(self._places) if self.in_database else None, codec=codec, **options)
         try:
             mockup.upsert(range(len(vectors)), vectors)

@@ -21,7 +21,7 @@ from vecpress.store.fitter import route_spec
 from vecpress.store.memory import MIN_SAVED_ROWS
 
 # Resident memory, measured on Linux: Python with NumPy, and what vecpress adds with its kernels loaded.
-PYTHON_BYTES, VECPRESS_BYTES = 30_000_000, 85_000_000
+PYTHON_BYTES, VECPRESS_BYTES = 25_000_000, 95_000_000
 TRIAL_ROWS = 1024
 CENTROID_TERM_BYTES = 28
 KEY_BYTES = 16  # beside the text of an id, where the index keeps the ids in memory
@@ -53,7 +53,9 @@ def store_size(scan: Scan, place: Location, codec: Codec, route: Route | None) -
             index += round(scan.count * (KEY_BYTES + fmean(len(str(id)) for id, _, _ in scan.contents)))
         is_saved = place.path is not None and scan.vector_count >= MIN_SAVED_ROWS and codec.name != "float32"
         ram, disk = ram + index, disk + index * is_saved
-    return Size(ram + codec.nbytes, disk, PYTHON_BYTES + VECPRESS_BYTES + backend.process_bytes)
+    return Size(
+        ram + max(codec.nbytes, codec.fitted_nbytes), disk, PYTHON_BYTES + VECPRESS_BYTES + backend.process_bytes
+    )
 
 
 def plain_size(scan: Scan, place: Location) -> Size:

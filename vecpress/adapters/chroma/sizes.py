@@ -1,6 +1,8 @@
-"""What a Chroma collection takes in RAM and on disk. The constants are measured."""
+"""What a Chroma collection takes in RAM and on disk. The constants are measured, and its tables are tried in SQLite."""
 
+import sqlite3
 from collections.abc import Sequence
+from contextlib import closing
 from statistics import fmean
 from typing import Any
 
@@ -12,16 +14,22 @@ from vecpress.adapters.chroma.settings import route_graph
 from vecpress.adapters.manifest import Manifest
 from vecpress.records import Content
 
-# Chroma's file keeps the room that its log took for the largest write.
+# Chroma's file keeps its log's latest records, and some of the room that the log took for the largest write.
 RECORDS_PER_WRITE, BYTES_PER_WRITE = 5000, 2 * 2**20
+LOGGED_RECORDS = 500  # on average
 USUAL_NEIGHBOURS, LINK_BYTES = 16, 8
-NODE_BYTES, ROW_BYTES = 172, 122  # a record: in the graph beside its floats, and in SQLite
+NODE_BYTES, ROW_BYTES = 184, 130  # a record: in the graph beside its floats, and in SQLite
 ID_COPIES = 2  # in each of the two
-FIELD_BYTES, FIELD_COPIES = 46, 2.3  # a metadata value is in a table and in an index, with its key
-LONGEST_INDEXED, PAGE_BYTES = 1000, 4096  # a longer value's index entry spills into whole pages
-DOCUMENT_COPIES = 8.2  # with its index of trigrams
+TRIGRAM_COPIES = 3.3  # the bytes of the full-text index, for each of a document
 EMPTY_DATABASE_BYTES = 220_000
-MAX_SAMPLE = 500
+MAX_SAMPLE = 1000
+# Chroma keeps each value, the document too, in a table and in an index, and the document once more for its trigrams.
+# Whether a value spills into pages of its own changes their size threefold, so SQLite is asked.
+TRIAL_TABLES = """
+    CREATE TABLE fields (record INTEGER, key TEXT, value, PRIMARY KEY (record, key));
+    CREATE INDEX by_value ON fields (key, value);
+    CREATE TABLE documents (document TEXT);
+"""
 
 
 def footprint(manifest: Manifest, rows: int, contents: Sequence[Content], plain: bool) -> Footprint:
@@ -33,18 +41,26 @@ def footprint(manifest: Manifest, rows: int, contents: Sequence[Content], plain:
     documents = fmean(len((document or "").encode()) for _, document, _ in sample)
     has_instants = not plain and manifest.index == "database"
     fields = [to_fields(metadata, mark_lists=not plain, mark_dates=has_instants) for _, _, metadata in sample]
-    indexed = fmean(sum(_field_bytes(key, value) for key, value in each.items()) for each in fields)
+    indexed = _table_bytes(fields, [document for _, document, _ in sample], rows)
     sent = 4 * width + ids + documents + fmean(len(str(each)) for each in fields)
     ram = rows * (4 * width + NODE_BYTES - (USUAL_NEIGHBOURS - links) * LINK_BYTES + ids)
-    tables = rows * (ROW_BYTES + ids + DOCUMENT_COPIES * documents + indexed)
-    log = 1.3 * min(min(rows, RECORDS_PER_WRITE) * sent, BYTES_PER_WRITE)
+    tables = rows * (ROW_BYTES + ids + TRIGRAM_COPIES * documents + indexed)
+    log = min(min(rows, LOGGED_RECORDS) * sent, BYTES_PER_WRITE / 2)
     return Footprint(round(ram), round(ram + tables + log + EMPTY_DATABASE_BYTES))
 
 
-def _field_bytes(key: str, value: Any) -> float:
-    if isinstance(value, list):
-        return sum(_field_bytes(key, item) for item in value)
-    length = len(key.encode()) + (len(value.encode()) if isinstance(value, str) else 0)
-    if length > LONGEST_INDEXED:
-        return FIELD_BYTES + 1.4 * length + -(-(length - LONGEST_INDEXED) // PAGE_BYTES) * PAGE_BYTES
-    return FIELD_BYTES + FIELD_COPIES * length
+def _table_bytes(fields: Sequence[dict[str, Any]], documents: Sequence[str | None], rows: int) -> float:
+    """The bytes of an average record's values. Each item of a list is a value."""
+    values = [
+        (rows + record, f"{key}{at or ''}", item)
+        for record, (each, document) in enumerate(zip(fields, documents, strict=True))
+        for key, value in (each | {"chroma:document": document}).items()
+        for at, item in enumerate(value if isinstance(value, list) else [value])
+        if item is not None
+    ]
+    with closing(sqlite3.connect(":memory:")) as trial:
+        trial.executescript(TRIAL_TABLES)
+        empty = len(trial.serialize())
+        trial.executemany("INSERT OR IGNORE INTO fields VALUES (?, ?, ?)", values)
+        trial.executemany("INSERT INTO documents VALUES (?)", [(document,) for document in documents if document])
+        return (len(trial.serialize()) - empty) / len(documents)
