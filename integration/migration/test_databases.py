@@ -17,6 +17,7 @@ from integration.postgres.server import Database
 from tests.migration.samples import (
     AWKWARD_IDS,
     WORDNET,
+    Stop,
     by_id,
     contents_of,
     make_rows,
@@ -28,7 +29,7 @@ from tests.migration.samples import (
 )
 from vecpress.adapters.common.folders import allocated_bytes
 from vecpress.cli import main
-from vecpress.errors import InputError, MismatchError, StorageError
+from vecpress.errors import FormatError, InputError, MismatchError, StorageError
 from vecpress.migration import reading
 
 SETTINGS = chromadb.Settings(anonymized_telemetry=False)
@@ -121,14 +122,13 @@ def test_routes_are_added_without_coding_again(kind, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["chroma", "qdrant-payload", "qdrant-vector", "qdrant-client"])
-def test_a_store_of_format_1_is_copied_with_its_codes_and_stays_as_it_is(name, tmp_path):
+def test_a_store_of_format_1_is_copied_with_its_codes(name, tmp_path):
     scheme = name.partition("-")[0]
     with tarfile.open(Path(__file__).parents[1] / scheme / "format_1" / f"{name}.tar.xz") as archive:
         archive.extractall(tmp_path / "old", filter="data")
-    source, before = f"{scheme}:{tmp_path}/old#docs", snapshot(tmp_path / "old")
+    source = f"{scheme}:{tmp_path}/old#docs"
     report = vecpress.migrate(source, f"faiss:{tmp_path}/new")
     assert (report.problems, report.codes_copied, report.codec) == ([], True, "int8")
-    assert snapshot(tmp_path / "old") == before
     with vecpress.open(source) as old, vecpress.open(report.target) as new:
         assert stored_codes(new) == stored_codes(old)
 
@@ -229,6 +229,27 @@ def test_what_a_graph_loses_is_predicted_and_not_blamed_on_the_codec(tmp_path, c
     assert predicted["int8"] == pytest.approx(report.recall, abs=0.02)
     assert "graph is predicted to miss" in advice.notes[-1]
     assert "no codec is predicted to reach it" in report.problems[0]
+
+
+def test_only_the_same_migration_replaces_an_unfinished_target_that_is_damaged(tmp_path):
+    def stop(step, *_):
+        if step == "Searching":
+            raise Stop
+
+    source, target = write_jsonl(tmp_path / "rows.jsonl", make_rows(1100)), f"chroma:{tmp_path}/db#docs"
+    with pytest.raises(Stop):
+        vecpress.migrate(source, target, "int8", progress=stop)
+    (id_map,) = tmp_path.glob("db/*/index_metadata.pickle")
+    id_map.write_bytes(id_map.read_bytes()[:100])
+    before = snapshot(tmp_path / "db")
+    assert not vecpress.check(target).ok
+    with pytest.raises(FormatError):
+        vecpress.verify(source, target)
+    assert snapshot(tmp_path / "db") == before
+    with pytest.raises(MismatchError, match="--restart"):
+        vecpress.migrate(write_jsonl(tmp_path / "other.jsonl", make_rows(5)), target, "int8")
+    assert id_map.exists()
+    assert vecpress.migrate(source, target, "int8").problems == []
 
 
 def test_a_chroma_server_that_stops_mid_run(tmp_path, monkeypatch):

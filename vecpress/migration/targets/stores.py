@@ -10,7 +10,7 @@ from vecpress.adapters.backend import Location, PlainCollectionError
 from vecpress.adapters.registry import backend_of, connect
 from vecpress.adapters.rows import TAG_BYTES
 from vecpress.codecs import Codec
-from vecpress.errors import MismatchError
+from vecpress.errors import FormatError, MismatchError
 from vecpress.migration.baseline import Baseline, identity, remembered_options, total_fingerprint
 from vecpress.migration.batches import with_ids
 from vecpress.migration.differences import DifferenceFinder
@@ -46,6 +46,7 @@ class StoreTarget(Target):
             choices.refuse(location, "route_width")
         self._adapter_options: dict[str, Any] = {"plain": True} if self._is_plain else {}
         self._target: StoreSource | None = None
+        self._is_damaged = False  # whether a kill has left the earlier run's target unreadable
         self.is_occupied = self._look()
 
     def stash_folder(self, source: Source, origin: Location) -> Path | None:
@@ -62,7 +63,13 @@ class StoreTarget(Target):
             except MismatchError:  # plain, where a store was asked for, or the other way round
                 return True
             self._earlier_run = self._existing and self._existing.migration
-            return bool(self._existing and not self._earlier_run and adapter.count(None))
+            if not self._earlier_run:
+                return bool(self._existing and adapter.count(None))
+            try:
+                next(adapter.scan(None, 1), None)
+            except FormatError:
+                self._is_damaged = True
+            return False
 
     def prepare(self, scan: Scan) -> None:
         if self._is_plain and self._backend.plain_needs_vectors:
@@ -141,6 +148,10 @@ class StoreTarget(Target):
         run = {"source": f"{scan.digest:x}", "location": identity(self.origin), "options": asked}
         if self._earlier_run:
             self._check_same(run, self._earlier_run)
+        if self._is_damaged:
+            logger.warning("The unfinished target %s is damaged, so the migration begins again", self.location)
+            self._backend.drop(self.location)
+            self._existing = None
         options |= {"dim": scan.dim or None, "migration": run, "carried": carried_from(source, self.origin)}
         if self._existing is None and scan.vector_count:
             scan.progress("Fitting", 0, None)
