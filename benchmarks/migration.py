@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -31,6 +31,7 @@ from vecpress.migration import open_source
 from vecpress.units import format_bytes
 
 Table = tuple[list[str], list[list[object]]]
+LARGE_KINDS = [kind for kind in KINDS if kind != "qdrant-client"]  # which commits each point on its own
 WRITER_PAUSE = 0.2  # seconds between rounds of four writes
 TARGETS = {
     "local": ("faiss:{}", None),
@@ -60,6 +61,13 @@ import re, sys, vecpress
 source, target = sys.argv[1:]
 {}
 print(held, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024)
+"""
+BESIDE_A_WRITER = """
+import json, pathlib, sys, numpy, vecpress
+from integration.migration.applications import application
+kind, folder, vectors, pause = sys.argv[1], pathlib.Path(sys.argv[2]), numpy.load(sys.argv[3]), float(sys.argv[4])
+with application(kind, folder, vectors.shape[1]) as app, app.writing(vectors, pause):
+    print(json.dumps(vecpress.migrate(app.source, app.target, sync=True).to_dict()))
 """
 SEARCHING_MEMORY = """
 import re, sys, numpy, vecpress
@@ -144,17 +152,29 @@ def live(bench: Bench) -> Table:
             "postgres server": lambda: servers.enter_context(any_server()),
         }
         rows = [_migrate_live(bench, kind, start.get(kind, lambda: None)()) for kind in bench.databases]
-    header = ["source", "rows", "writes meanwhile", "kills", "migration, s", "behind at its end", "last pass, s"]
+    header = [
+        "source",
+        "rows",
+        "kills",
+        "resumed run, s",
+        "behind at its end",
+        "changes in the last pass",
+        "last pass, s",
+    ]
     return [*header, "differences", "read, s", "unchanged pass / read"], rows
 
 
 def _migrate_live(bench: Bench, kind: str, url: str | None) -> list[object]:
-    """The application runs in this process, and each migration that it meets in another."""
+    """Each migration is another process, which is killed now and then. The last pass comes once the writer has paused."""
     vectors, chance, kills = bench.vectors[: bench.rows], random.Random(0), 0
     (folder := Path(bench.fresh("{}"))).mkdir()
-    with application(kind, folder, vectors.shape[1], url) as app:
+    with ExitStack() as stack:
+        app = stack.enter_context(application(kind, folder, vectors.shape[1], url))
         app.load(vectors, bench.texts[: bench.rows])
-        command = [sys.executable, "-m", "vecpress", "migrate", app.source, app.target, "--sync", "--json"]
+        command = paused = [sys.executable, "-m", "vecpress", "migrate", app.source, app.target, "--sync", "--json"]
+        if app.excludes_other_processes:
+            stack.close()
+            command = [sys.executable, "-c", BESIDE_A_WRITER, kind, folder, bench.npy(vectors), str(WRITER_PAUSE)]
 
         def read() -> None:
             with open_source(app.source) as source:
@@ -166,23 +186,22 @@ def _migrate_live(bench: Bench, kind: str, url: str | None) -> list[object]:
                 return False
             return True
 
-        with app.writing(vectors, pause=WRITER_PAUSE) as rounds:
-            kills += is_killed_within(2 + chance.uniform(1.5, 2.5) * _seconds(read))
+        with nullcontext() if app.excludes_other_processes else app.writing(vectors, WRITER_PAUSE):
+            kills += is_killed_within(4 + chance.uniform(2, 3) * _seconds(read))
             first = json.loads(subprocess.check_output(command))
             kills += is_killed_within(1 + chance.uniform(0.5, 1) * first["lag_seconds"])
-        last = json.loads(subprocess.check_output(command))
+        last = json.loads(subprocess.check_output(paused))
         verification = vecpress.verify(app.source, app.target)
-
-        times = best_times({"read": read, "pass": partial(vecpress.migrate, app.source, app.target, sync=True)}, 1)
+        times = best_times({"read": read, "pass": partial(vecpress.migrate, app.source, app.target, sync=True)}, 2)
     return [
         kind,
         f"{verification.count:,}",
-        f"{4 * len(rounds):,}",
         kills,
         f"{sum(first['seconds'].values()):.1f}",
         f"{first['behind']:,}",
+        f"{last['behind']:,}",
         f"{last['lag_seconds']:.1f}",
-        sum(verification.fault_counts.values()) if verification.ok or not verification.intact else "FAILED",
+        "; ".join(verification.problems) or "none",
         f"{times['read']:.2f}",
         f"{times['pass'] / times['read']:.2f}",
     ]
@@ -331,16 +350,17 @@ def _seconds(job: Callable[[], object]) -> float:
 PARTS = {
     part.__name__.replace("_", "-"): part for part in (live, predictions, memory, round_trips, copying, sizes, start_up)
 }
+PUBLISHED = ("live", "predictions", "memory")
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=["live", "predictions"], help="the tables to make")
     parser.add_argument("--rows", type=int, default=100_000, help="memory also tries ten times as many")
-    parser.add_argument("--databases", nargs="+", choices=KINDS, default=list(KINDS), help="the sources of live")
+    parser.add_argument("--databases", nargs="+", choices=KINDS, default=LARGE_KINDS, help="the sources of live")
     arguments = parser.parse_args()
     for part in arguments.only:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             bench = Bench(arguments.data, Path(scratch), arguments.rows, arguments.databases)
             if part != "start-up":
                 bench.migrate(bench.parquet(2000), "local")  # loads the kernels
-            report("migration", part, *PARTS[part](bench), arguments.publish)
+            report("migration", part, *PARTS[part](bench), arguments.publish and part in PUBLISHED)

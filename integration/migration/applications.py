@@ -1,4 +1,4 @@
-"""Applications that write to a plain collection through the database's own client, for the tests and the benchmark."""
+"""Applications that write to a plain collection as their database keeps one, for the tests and the benchmark."""
 
 import random
 import threading
@@ -6,11 +6,15 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+import vecpress
+
 LOAD_BATCH = 2000
 
 
 class Application:
     """`source` is its collection, and `target` a free place in the same kind of database."""
+
+    excludes_other_processes = False
 
     def load(self, vectors, texts):
         for start in range(0, len(vectors), LOAD_BATCH):
@@ -87,6 +91,22 @@ class Qdrant(Application):
         self._client.delete("docs", list(ids))
 
 
+class QdrantEngine(Application):
+    """The engine serves one process, in which an application and its migration must share it."""
+
+    excludes_other_processes = True
+
+    def __init__(self, stack, folder, dim, url=None):
+        self.source, self.target = (f"qdrant:{folder / name}#docs" for name in ("db", "db-small"))
+        self._plain = stack.enter_context(vecpress.open(self.source, plain=True, codec="float32", dim=dim))
+
+    def upsert(self, ids, vectors, texts):
+        self._plain.upsert(ids, vectors, list(texts), [{"n": id} for id in ids])
+
+    def delete(self, ids):
+        self._plain.delete(ids)
+
+
 class Postgres(Application):
     def __init__(self, stack, folder, dim, url):
         import psycopg
@@ -110,7 +130,13 @@ class Postgres(Application):
         self._connection.execute("DELETE FROM docs WHERE id = ANY(%s)", [list(ids)])
 
 
-KINDS = {"chroma": Chroma, "chroma server": Chroma, "qdrant": Qdrant, "postgres server": Postgres}
+KINDS = {
+    "chroma": Chroma,
+    "chroma server": Chroma,
+    "qdrant-client": Qdrant,
+    "qdrant engine": QdrantEngine,
+    "postgres server": Postgres,
+}
 
 
 @contextmanager

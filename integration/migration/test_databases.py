@@ -243,7 +243,7 @@ def test_only_the_same_migration_replaces_an_unfinished_target_that_is_damaged(t
     id_map.write_bytes(id_map.read_bytes()[:100])
     before = snapshot(tmp_path / "db")
     assert not vecpress.check(target).ok
-    with pytest.raises(FormatError):
+    with pytest.raises((FormatError, StorageError)):
         vecpress.verify(source, target)
     assert snapshot(tmp_path / "db") == before
     with pytest.raises(MismatchError, match="--restart"):

@@ -96,13 +96,13 @@ def test_after_any_kill_the_same_command_ends_with_the_same_store(source, tmp_pa
         assert finished_records(target) == expected
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if not kind.excludes_other_processes])
 def test_under_a_steady_writer_and_kills_the_last_pass_leaves_no_difference(request, tmp_path, kind):
     """The application runs in this process, and each migration in another."""
     url = request.getfixturevalue(kind.replace(" ", "_")) if "server" in kind else None
-    vectors, chance = unit_vectors(ROWS), random.Random(0)
+    vectors, chance = unit_vectors(300 if kind == "qdrant-client" else ROWS), random.Random(0)  # it syncs each point
     with application(kind, tmp_path, 16, url) as app:
-        app.load(vectors, [f"text {row}" for row in range(ROWS)])
+        app.load(vectors, [f"text {row}" for row in range(len(vectors))])
         with app.writing(vectors, pause=0.05) as rounds:
             problems, seconds = migrate(app.source, f"faiss:{tmp_path}/local", "int8")
             assert problems == []
@@ -118,6 +118,16 @@ def test_under_a_steady_writer_and_kills_the_last_pass_leaves_no_difference(requ
             assert migrate(app.source, target, None, None, True)[0] == []
             with child("verify", app.source, target) as pipe:
                 assert pipe.recv() == []
+
+
+def test_qdrants_engine_is_migrated_beside_a_writer_in_the_same_process(tmp_path):
+    with application("qdrant engine", tmp_path, 16) as app:
+        app.load(vectors := unit_vectors(ROWS), ["text"] * ROWS)
+        with app.writing(vectors, pause=0.01) as rounds:
+            assert [vecpress.migrate(app.source, app.target, "int8", sync=True).problems for _ in range(2)] == [[], []]
+        assert rounds
+        assert vecpress.migrate(app.source, app.target, sync=True).problems == []
+        assert vecpress.verify(app.source, app.target).problems == []
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on the size of a process's files")

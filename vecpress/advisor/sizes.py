@@ -53,9 +53,8 @@ def store_size(scan: Scan, place: Location, codec: Codec, route: Route | None) -
             index += round(scan.count * (KEY_BYTES + fmean(len(str(id)) for id, _, _ in scan.contents)))
         is_saved = place.path is not None and scan.vector_count >= MIN_SAVED_ROWS and codec.name != "float32"
         ram, disk = ram + index, disk + index * is_saved
-    return Size(
-        ram + max(codec.nbytes, codec.fitted_nbytes), disk, PYTHON_BYTES + VECPRESS_BYTES + backend.process_bytes
-    )
+    codec.decode(codec.encode(scan.sample[:1]))  # `nbytes` counts only the tables that it has made
+    return Size(ram + codec.nbytes, disk, PYTHON_BYTES + VECPRESS_BYTES + backend.process_bytes)
 
 
 def plain_size(scan: Scan, place: Location) -> Size:
