@@ -165,7 +165,7 @@ def live(bench: Bench) -> Table:
 
 
 def _migrate_live(bench: Bench, kind: str, url: str | None) -> list[object]:
-    """Each migration is another process, which is killed now and then. The last pass comes once the writer has paused."""
+    """Each migration is another process, killed now and then. The last pass comes once the writer has paused."""
     vectors, chance, kills = bench.vectors[: bench.rows], random.Random(0), 0
     (folder := Path(bench.fresh("{}"))).mkdir()
     with ExitStack() as stack:
