@@ -24,7 +24,7 @@ class PostgresBackend(Backend):
 
     carried_key = "postgres"
     has_folders = False
-    process_bytes = 20 * 2**20
+    process_bytes = 14 * 2**20
 
     def parse(self, scheme: str, rest: str) -> Location:
         return parse_url(scheme, rest)

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 from vecpress.errors import InputError
 from vecpress.records import Metadata
 from vecpress.sources.base import Picks
+from vecpress.sources.files import columns as usual
+from vecpress.sources.files.base import ATTACHMENTS, listed
 
 CARRIED_KEY = "postgres"
 VECTOR_TYPES = ("vector", "halfvec")
 INTEGER_TYPES = ("smallint", "integer", "bigint")
-ID_NAMES = ("id", "langchain_id", "uuid")
 SPARE_TEXT, SPARE_METADATA = "vecpress_text", "vecpress_metadata"  # an export's, if its source had no such column
-TEXT_NAMES = ("text", "document", "page_content", "content", "contents", "body", "passage", "chunk", SPARE_TEXT)
-METADATA_NAMES = ("metadata", "langchain_metadata", "cmetadata", "meta", "payload", SPARE_METADATA)
-ATTACHMENTS = "_haystack"  # the key under which our Haystack class keeps a document's blob
+ID_NAMES = (*usual.ID_NAMES, "langchain_id")
+TEXT_NAMES = (*usual.TEXT_NAMES, "chunk", SPARE_TEXT)
+METADATA_NAMES = ("langchain_metadata", "cmetadata", *usual.METADATA_NAMES, SPARE_METADATA)
 BLOB_COLUMNS = ("blob_data", "blob_meta", "blob_mime_type")
 INTEGER_FLAG = "id_is_integer"  # a column of the tables that we lay out ourselves
 _KEYWORDS = re.compile(r"to_tsvector\('([\w.]+)'::regconfig, \(?(\w+)(\)::text)?\)")
@@ -109,12 +110,12 @@ def find_layout(columns: Sequence[Column], picks: Picks, location: str) -> tuple
         raise InputError(f"--bytes-as is for files; the vectors of {location} are floats")
     for chosen in picks.vector, picks.id_column, picks.text_column:
         if chosen and chosen not in by_name:
-            raise InputError(f"{location} has no column {chosen!r}; its columns are {_listed(by_name)}")
+            raise InputError(f"{location} has no column {chosen!r}; its columns are {listed(list(by_name))}")
     vectors = [column.name for column in columns if column.kind in VECTOR_TYPES]
     if not vectors:
-        raise InputError(f"{location} has no vector or halfvec column; its columns are {_listed(by_name)}")
+        raise InputError(f"{location} has no vector or halfvec column; its columns are {listed(list(by_name))}")
     if picks.vector not in vectors and (picks.vector or len(vectors) > 1):
-        raise InputError(f"the vector columns of {location} are {_listed(vectors)}; choose one with --vector")
+        raise InputError(f"the vector columns of {location} are {listed(vectors)}; choose one with --vector")
 
     layout = Layout(types={}, vector=picks.vector or vectors[0])
     own: tuple[str, ...] = ()
@@ -148,7 +149,3 @@ def find_layout(columns: Sequence[Column], picks: Picks, location: str) -> tuple
 def _usual(columns: Mapping[str, Column], names: Sequence[str], kinds: Collection[str] = ()) -> str | None:
     fitting = {name.lower(): name for name, column in columns.items() if not kinds or column.kind in kinds}
     return next((fitting[name] for name in names if name in fitting), None)
-
-
-def _listed(names: Collection[str]) -> str:
-    return ", ".join(map(repr, names))

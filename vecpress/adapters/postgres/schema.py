@@ -15,7 +15,7 @@ from vecpress.errors import InputError, UnsupportedError
 
 MAX_NAME_BYTES = 63
 MAX_STEM_BYTES = MAX_NAME_BYTES - len("_vecpress_deleted")
-MIN_SERVER_VERSION = 14
+MIN_SERVER_VERSION = 15  # before it, asking when the statistics were reset waits for another process
 STAMP = "vecpress_stamp"
 THIS_TRANSACTION = "pg_current_xact_id()::text::bigint"
 IS_WAITING = "substr(code, 1, 3) = decode('000000', 'hex')"
