@@ -1,6 +1,5 @@
 """pgvector's tables as sources and exports, and stores as the two ends of a live migration."""
 
-import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -240,11 +239,17 @@ def test_a_failed_save_keeps_the_store_that_it_would_replace(at, open_at, monkey
     assert (found(open_at(at("docs"))), vecpress.collections(at("").rstrip("#"))) == ({"new"}, ["docs"])
 
 
-def test_advice_shows_pgvectors_own_options_and_changes_nothing(sql, at, caplog):
-    fill(sql, rows=vectors(1200, dim=32))
+def test_advice_shows_pgvectors_own_options_and_changes_nothing(sql, at):
+    fill(sql, rows=vectors(1200, dim=128))
     objects = "SELECT count(*) FROM pg_class"
     before = sql(objects).fetchone()
-    with caplog.at_level(logging.WARNING):
-        advice = [option.name for option in vecpress.advise(at("items")).options]
-    assert [sum(own in name for name in advice) for own in ("halfvec", "binary index")] == [1, 1]
+    options = {option.name: option for option in vecpress.advise(at("items")).options}
+    assert options["halfvec"].recall > 0.98
+    assert options["binary index"].recall > 0.3
     assert sql(objects).fetchone() == before
+    sql("""CREATE TABLE halves (id bigint PRIMARY KEY, content text, embedding halfvec(128));
+        INSERT INTO halves SELECT * FROM items; CREATE INDEX ON halves USING hnsw (embedding halfvec_cosine_ops);
+        CREATE INDEX ON items USING hnsw ((binary_quantize(embedding)::bit(128)) bit_hamming_ops)""")
+    for option, table in ("halfvec", "halves"), ("binary index", "items"):
+        [size] = sql("SELECT pg_total_relation_size(%s)", (table,)).fetchone()
+        assert options[option].disk_bytes == pytest.approx(size, rel=0.1)

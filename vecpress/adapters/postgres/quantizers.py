@@ -67,5 +67,5 @@ def _trials(trial: Connections, documents: Floats, queries: Floats, metric: Metr
             hits = trial.query(statement, vector_text(query))
             rows[: len(hits)] = [row for (row,) in hits]
         seconds = (time.perf_counter() - start) / len(queries)
-        graph = sizes.graph_bytes(indexed)
-        yield OwnOption(name, found, seconds, graph, graph + sizes.bare_row_bytes(stored), setting)
+        size = sizes.graph_bytes(indexed) + sizes.bare_row_bytes(stored)  # a search reads both
+        yield OwnOption(name, found, seconds, size, size, setting)

@@ -34,7 +34,8 @@ def footprint(manifest: "Manifest", rows: int, contents: "Sequence[Content]", pl
         vector = 4 * (manifest.dim or 0)
         index = key + graph_bytes(vector)
         heap = _heap_bytes([(1, [*_values(content), (VECTOR_HEADER + vector,) * 2]) for content in sample])
-        return Footprint(round(rows * index), round(rows * (index + heap)) + EMPTY_TABLE_BYTES)
+        ram = graph_bytes(vector) + bare_row_bytes(vector)
+        return Footprint(round(rows * ram), round(rows * (index + heap)) + EMPTY_TABLE_BYTES)
     code = 4 + manifest.code_size
     heap = _heap_bytes([(code + 12, _values(content)) for content in sample])
     return Footprint(round(rows * key), round(rows * (key + STAMP_INDEX_BYTES + heap)) + EMPTY_STORE_BYTES)
