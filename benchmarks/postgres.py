@@ -1,5 +1,6 @@
 """A store in PostgreSQL beside pgvector's `vector`, `halfvec` and binary index: size, load, queries and warm-up."""
 
+import struct
 import subprocess
 import sys
 import tempfile
@@ -11,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import psycopg
-from pgvector import HalfVector
-from pgvector.psycopg import register_vector
+from psycopg.adapt import Dumper
+from psycopg.types import TypeInfo
 
 import vecpress
 from benchmarks import harness, synthetic
@@ -48,7 +49,6 @@ class Baseline:
     def __init__(self, url: str, name: str, documents: np.ndarray) -> None:
         self.url, self.name, self.dim = url, name, documents.shape[1]
         self.type, self.table = "halfvec" if name == "halfvec" else "vector", f"plain_{name}"
-        self.cell: Callable[[np.ndarray], Any] = HalfVector if name == "halfvec" else np.asarray
         indexed = f"(binary_quantize(embedding)::bit({self.dim})) bit_hamming_ops"
         indexed = indexed if name == "binary" else f"embedding {self.type}_ip_ops"
         self.connection = connection = self.connect()
@@ -58,7 +58,7 @@ class Baseline:
         with connection.cursor().copy(f"COPY {self.table} FROM STDIN (FORMAT BINARY)") as copy:
             copy.set_types(["int4", "int2", "int2", self.type])
             for id, vector in enumerate(documents):
-                copy.write_row((id, id % 10, id % 100, self.cell(vector)))
+                copy.write_row((id, id % 10, id % 100, vector))
         connection.execute(f"CREATE INDEX ON {self.table} USING hnsw ({indexed})")
         self.seconds = time.perf_counter() - start
         connection.execute(f"VACUUM ANALYZE {self.table}")
@@ -68,7 +68,16 @@ class Baseline:
 
     def connect(self) -> psycopg.Connection:
         connection = psycopg.connect(self.url, autocommit=True)
-        register_vector(connection)
+        kind, number = TypeInfo.fetch(connection, self.type), ">f2" if self.type == "halfvec" else ">f4"
+        kind.register(connection)
+
+        class VectorDumper(Dumper):
+            format, oid = psycopg.pq.Format.BINARY, kind.oid
+
+            def dump(self, vector: np.ndarray) -> bytes:
+                return struct.pack(">HH", len(vector), 0) + vector.astype(number).tobytes()
+
+        connection.adapters.register_dumper(np.ndarray, VectorDumper)
         return connection
 
     def searches(self, field: str | None = None, exact: bool = False) -> Iterable[tuple[str, Search]]:
@@ -90,13 +99,11 @@ class Baseline:
             yield f"{self.name}, {setting}", partial(self.search, connection.cursor(binary=True), statement, field)
 
     def search(self, cursor: Any, statement: str, field: str | None, number: int, query: np.ndarray) -> list[int]:
-        values = {"query": self.cell(query), "value": number % SHARES.get(field, 1)}
+        values = {"query": query, "value": number % SHARES.get(field, 1)}
         return [id for (id,) in cursor.execute(statement, values, prepare=True).fetchall()]
 
     def write(self, id: int, vector: np.ndarray) -> None:
-        self.connection.execute(
-            f"INSERT INTO {self.table} VALUES (%s, 0, 0, %b)", (id, self.cell(vector)), prepare=True
-        )
+        self.connection.execute(f"INSERT INTO {self.table} VALUES (%s, 0, 0, %b)", (id, vector), prepare=True)
 
 
 def store_searches(
@@ -142,6 +149,18 @@ def after_writes(writers: list[tuple[Callable, Search]], queries: np.ndarray, fi
     return 1000 * times / WRITES
 
 
+def under_policy(url: str, data: harness.Dataset) -> list[str]:
+    """A row of the filters' table: row-level security shows a tenth of the records."""
+    with psycopg.connect(url) as connection:
+        connection.execute("""CREATE POLICY tenth ON filtered USING (metadata->>'tenth' = '0');
+            ALTER TABLE filtered ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY""")
+    visible = harness.Dataset(data.documents[::10], data.queries[: FILTERED_QUERIES // 5])
+    with vecpress.open(f"{url}#filtered") as store:
+        searches = [("vecpress, by a policy", lambda _, query: [hit.id for hit in store.search(query)])]
+        way, _ = tuned(searches, visible.queries, 10 * harness.true_neighbours(visible))
+        return ["10%", way.name, f"{way.recall:.3f}", f"{milliseconds([way], len(visible.queries))[0]:.2f}", ""]
+
+
 def first_answer(location: str, cache: Path | str) -> float:
     run = subprocess.run(
         [sys.executable, "-c", NEW_CLIENT, str(cache)], input=location, text=True, stdout=subprocess.PIPE, check=True
@@ -183,6 +202,8 @@ def measure(url: str, data: harness.Dataset, names: list[str], report: Callable[
         best = min(ms for way, ms in zip(ways[:-1], times, strict=False) if way.recall >= RECALL)
         for way, ms in zip(ways, times, strict=True):
             rows.append([f"{1 / values:.0%}", way.name, f"{way.recall:.3f}", f"{ms:.2f}", f"{best / ms:.1f}x"])
+
+    rows.append(under_policy(url, data))
 
     truth = harness.true_neighbours(data._replace(queries=queries))
     options = [*(each.searches() for each in baselines), store_searches(f"{url}#bare", stores)]

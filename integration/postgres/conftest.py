@@ -1,3 +1,4 @@
+import os
 import uuid
 from contextlib import ExitStack
 
@@ -6,6 +7,8 @@ import pytest
 
 import vecpress
 from integration.postgres.server import Database, PostgresServer
+
+os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"  # read when Haystack is imported
 
 
 @pytest.fixture(scope="session")

@@ -243,3 +243,13 @@ def test_the_footprint_is_within_a_tenth(database, open_at, plain, dim, words):
     contents = list(zip(ids, documents, metadata, strict=True))
     predicted = backend_of(parse_location(location)).footprint(store.manifest, count, contents, plain)
     assert predicted.disk == pytest.approx(store.info()["disk_bytes"], rel=0.1)
+
+
+def test_optimizing_costs_the_caller_no_reload(own_server, name, open_at, caplog):
+    store = open_at(f"{own_server.url}#{name}")
+    store.upsert(["a", "b"], vectors(2))
+    found(store)
+    caplog.set_level(logging.INFO)
+    store.delete("a")
+    store.optimize()
+    assert (found(store), caplog.text) == ({"b"}, "")

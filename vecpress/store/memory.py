@@ -118,6 +118,8 @@ class MemoryFinder(Finder):
         self._change(lambda: self.adapter.edit(ids, change))
 
     def optimize(self) -> None:
+        if self._replica is not None:
+            self._catch_up()  # before the database forgets what was deleted
         self._change(self.adapter.optimize)
         with self._current() as replica:
             for index in replica.indexes.values():

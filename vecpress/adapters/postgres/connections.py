@@ -256,10 +256,12 @@ class Connections:
         self.query(statement, json.dumps(settings))
 
     def in_transaction(self) -> bool:
+        """Whether this thread's next statement would be part of an open transaction."""
         with self.session() as connection:
             return not _is_idle(connection)
 
     def close(self) -> None:
+        """Close our own connections. The user's stay open."""
         if isinstance(self._pool, _OwnPool):
             self._pool.close()
 

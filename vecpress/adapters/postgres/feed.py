@@ -33,7 +33,9 @@ Listing = dict[Id, int]  # unsettled rows, and a hash of which version of each i
 class _State(NamedTuple):
     """The last row of the function `poll`."""
 
-    table: str | None  # its file, and the versions of its triggers. None, as is the rest, if the snapshot is the last
+    table: (
+        str | None
+    )  # its file, and the versions of its triggers. None, and the next three too, if nothing has happened
     is_later: bool  # False on a standby that lags behind the cursor, or in a transaction with an older snapshot
     pending: str
     unsettled: str | None  # a range of stamps, or None for all rows
@@ -83,14 +85,11 @@ class PostgresFeed(ChangeFeed):
 
     def _poll(self, cursor: Cursor, keys: list[str], most: int) -> tuple[list[Row], _State]:
         quiet, last = self._quiet
-        if cursor is None or last is None or cursor != quiet:
-            rows = self._connections.query(
-                self._poll_statement, cursor and cursor[1], text_array(keys), str(most), None
-            )
-            return rows, _State(*rows.pop())
-        rows = self._connections.query(self._poll_statement, last.pending, text_array(keys), str(most), last.snapshot)
+        last = last if cursor == quiet else None
+        unseen, snapshot = (last.pending, last.snapshot) if last else (cursor and cursor[1], None)
+        rows = self._connections.query(self._poll_statement, unseen, text_array(keys), str(most), snapshot)
         state = _State(*rows.pop())
-        return rows, last if state.table is None and state.server == last.server else state
+        return rows, last if last and state.table is None and state.server == last.server else state
 
     def _note_current(self, cursor: Cursor, state: _State) -> None:
         """The next poll then skips the transactions that have ended without a change, and all else if none has."""

@@ -37,6 +37,7 @@ class Collection(NamedTuple):
 
 
 def langchain_collections(connections: Connections, schema: str) -> list[Collection]:
+    """Those in a schema's shared table; none if there is none that this role may read."""
     table = Table(schema, COLLECTIONS).sql
     if not connections.query("SELECT has_table_privilege(to_regclass($1), 'SELECT')", table)[0][0]:
         return []
@@ -50,6 +51,7 @@ def find_collection(connections: Connections, table: Table) -> Collection | None
 
 
 def columns_of(connections: Connections, table: Table) -> list[Column]:
+    """In order; none if the table does not exist."""
     rows = connections.query(
         """SELECT attname::text, format_type(b.oid, greatest(atttypmod, t.typtypmod)), b.typname::text,
             EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY(conkey)),
@@ -69,6 +71,7 @@ def pgvector_schema(connections: Connections) -> str | None:
 
 
 def vector_text(vector: Floats) -> str:
+    """A vector [dim] as pgvector reads it, without loss."""
     return orjson.dumps(np.ascontiguousarray(vector, np.float32), option=orjson.OPT_SERIALIZE_NUMPY).decode()
 
 

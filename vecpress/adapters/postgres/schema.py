@@ -65,6 +65,7 @@ class Table:
 
     @property
     def lock_key(self) -> int:
+        """The number of its advisory lock."""
         return int.from_bytes(hashlib.sha256(b"vecpress" + self.sql.encode()).digest()[:8], signed=True)
 
     @property
@@ -76,6 +77,7 @@ class Table:
         return quoted(self.schema, self.own_name(suffix))
 
     def own_name(self, suffix: str) -> str:
+        """The bare name of one of its companions, within PostgreSQL's limit."""
         stem = self.name.encode()
         if len(stem) > MAX_STEM_BYTES:
             stem = stem[: MAX_STEM_BYTES - 9] + b"_" + hashlib.sha256(stem).hexdigest()[:8].encode()

@@ -23,10 +23,12 @@ _RESPELLED = re.compile(rb"[:,\[](-0\.0\b|-?\d[.\d]*e\+?\d)")  # numbers in JSON
 
 
 def escaped(text: str) -> str:
+    """Text without a NUL."""
     return text.replace(ESCAPE, ESCAPE * 2).replace("\0", f"{ESCAPE}0")
 
 
 def unescaped(text: str) -> str:
+    """The inverse of `escaped`."""
     return _ESCAPED.sub(lambda found: "\0" if found[1] == "0" else ESCAPE, text) if ESCAPE in text else text
 
 
@@ -61,6 +63,7 @@ def to_json(value: Any) -> bytes:
 
 
 def from_json(text: str) -> Any:
+    """The value of a `jsonb`'s text."""
     try:
         value = orjson.loads(text)
     except orjson.JSONDecodeError:  # SQL can write numbers that no float holds
@@ -79,6 +82,7 @@ def to_fields(content: Content) -> bytes:
 
 
 def to_id(text: str, is_integer: bool) -> Id:
+    """The id of a row that begins with `ID_COLUMNS`."""
     return int(text) if is_integer else unescaped(text)
 
 
