@@ -203,7 +203,7 @@ def test_what_a_writing_block_has_read_stays_as_it_was(connect, name, location, 
 def test_keeping_figures_leaves_no_transaction_open(connect, name):
     connection, rows = connect(), vectors(300)
     store = PostgresStore(connection, name, codec=vecpress.codec("int4", DIM).fit(rows))
-    store.upsert(range(5), rows[:5])
+    store.upsert(range(100), rows[:100])
     connection.commit()
     store.info()
     assert PostgresStore(connection, name, model="named later").manifest.measures
