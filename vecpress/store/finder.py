@@ -75,7 +75,7 @@ class Finder:
 
     def scan(self, where: Filter | None, batch_size: int) -> Iterator[Rows]:
         """Exactly the records that pass, without empty batches."""
-        ids = named_ids(where) if where and not any(isinstance(leaf, Native) for leaf in leaves(where)) else None
+        ids = ids_to_read(where)
         batches = self.adapter.scan(where, batch_size) if ids is None else self._read(ids, batch_size)
         return filter(None, (rows.passing(where) for rows in batches))
 
@@ -157,6 +157,11 @@ class Finder:
                 [Match(rows.contents[at], score, rows.codes[at] or b"") for at, score in ranked if score > -np.inf]
             )
         return best
+
+
+def ids_to_read(where: Filter | None) -> list[Id] | None:
+    """The ids to which a filter confines itself, if their records are enough to tell which pass."""
+    return named_ids(where) if where and not any(isinstance(leaf, Native) for leaf in leaves(where)) else None
 
 
 def as_hit(match: Match) -> Hit:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from vecpress.adapters.backend import IN_MEMORY, migrate_command
 from vecpress.adapters.manifest import Manifest, States
-from vecpress.adapters.protocol import SCAN_BATCH, Adapter, Edit, StaleManifestError
+from vecpress.adapters.protocol import SCAN_BATCH, Adapter, Edit, NumberedFeed, StaleManifestError
 from vecpress.adapters.registry import backend_of, connect, parse_location
 from vecpress.adapters.rows import FLOAT_TAG, TAG_BYTES, Code, Rows
 from vecpress.arrays import MAX_K, Floats, Mask, Metric, as_vectors, checked_int, checked_k
@@ -39,7 +39,7 @@ from vecpress.records.filters import ID, And
 from vecpress.store import fitting
 from vecpress.store.codebook import Codebook, spread
 from vecpress.store.coder import Coder
-from vecpress.store.finder import Finder, Request, as_hit
+from vecpress.store.finder import Finder, Request, as_hit, ids_to_read
 from vecpress.store.fitter import Fitter, route_spec, with_dimension
 from vecpress.store.memory import MemoryFinder
 from vecpress.store.routed import RoutedFinder
@@ -346,6 +346,10 @@ class Store:
         part = slice(start, None if limit is None else start + checked_int("limit", limit, 0, 2**62))
         if (parts := self._existing()) is None:
             return []
+        ids = ids_to_read(tree)
+        if ids and not vectors and not isinstance(self.adapter.feed, NumberedFeed):  # one read gives the order too
+            passing = (content for content in self.adapter.read_contents(ids) if matches(tree, content))
+            return [Record(id, None, text, metadata) for id, text, metadata in passing][part]
         records = self.get(parts.finder.matching(tree, part), vectors=vectors)
         return [record for record in records if matches(tree, (record.id, record.document, record.metadata))]
 

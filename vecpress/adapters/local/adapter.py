@@ -129,17 +129,21 @@ class LocalAdapter(Adapter, NumberedFeed):
         """In the order first written. No lock is held between batches; records added meanwhile are left out."""
         with self.transaction(write=False) as connection:
             first, start, seen = self._now(connection), 0, 0
-        is_substring = isinstance(where, Comparison) and (where.field, where.operator) == (DOCUMENT, "substring")
-        substring = where.value if is_substring and isinstance(where, Comparison) else None
         while True:
             with self.transaction(write=False) as connection:
-                rows = self._rows(connection, table.between(connection, start, first.next_row, batch_size, substring))
+                rows = self._rows(connection, table.between(connection, start, first.next_row, batch_size))
                 if not rows.numbers:
-                    if substring is None and self._head == first and seen != first.records:
+                    if self._head == first and seen != first.records:
                         raise self._disagreement()
                     return
             start, seen = rows.numbers[-1] + 1, seen + len(rows)
             yield rows
+
+    def matching(self, where: Filter) -> list[Id]:
+        if isinstance(where, Comparison) and where.field == DOCUMENT and where.operator in ("substring", "regex"):
+            with self.transaction(write=False) as connection:
+                return table.with_text(connection, where)
+        return super().matching(where)
 
     def count(self, where: Filter | None) -> int:
         if where is not None:

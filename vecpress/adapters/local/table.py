@@ -1,5 +1,6 @@
 """The local store's tables of records, codes and notes, under checksums. A record keeps its `row`."""
 
+import re
 from collections.abc import Iterable, Sequence
 from sqlite3 import Connection
 from typing import Any
@@ -10,8 +11,10 @@ from orjson import dumps, loads
 from vecpress.adapters.rows import DAMAGED, FLOAT_TAG, Code
 from vecpress.errors import FormatError
 from vecpress.records import Content, Id
+from vecpress.records.filters import Comparison
 
 MAX_PARAMETERS = 900  # of one statement
+GLOB_LENGTH = 64  # characters of a substring
 _RECORDS = "SELECT row, id, document, metadata, checksum FROM records"
 _SIGNED_LIMIT = 2**63
 _CRC_OF_SEALED = 0x2144DF1C  # the CRC-32 of any bytes that end in their own
@@ -73,11 +76,22 @@ def check_absent(connection: Connection, ids: Iterable[Id]) -> None:
                 raise _damaged(row)
 
 
-def between(connection: Connection, start: int, stop: int, limit: int, substring: str | None = None) -> Found:
-    """The first records from row `start` and before `stop`; with a `substring`, only those whose text holds it."""
-    test = "" if substring is None else "AND instr(document, ?4)"
-    values = (start, stop, limit) if substring is None else (start, stop, limit, substring)
-    return _checked(connection.execute(f"{_RECORDS} WHERE row >= ?1 AND row < ?2 {test} ORDER BY row LIMIT ?3", values))
+def between(connection: Connection, start: int, stop: int, limit: int) -> Found:
+    """The first records from row `start` and before `stop`."""
+    query = f"{_RECORDS} WHERE row >= ? AND row < ? ORDER BY row LIMIT ?"
+    return _checked(connection.execute(query, (start, stop, limit)))
+
+
+def with_text(connection: Connection, test: Comparison) -> list[Id]:
+    """The ids of the records whose text passes a substring or regex `test`, in the order first written."""
+    if test.operator == "regex":
+        texts, search = connection.execute("SELECT id, document FROM records ORDER BY row"), test.value.search
+        return [_id(key) for key, text in texts if text is not None and search(text)]
+    # GLOB takes half the time of instr, but it stops at a null character, as printf does, and takes no long pattern.
+    start = re.sub(r"[*?[]", r"[\g<0>]", test.value[:GLOB_LENGTH].partition("\0")[0])
+    may_hold = "document GLOB ? OR document != printf('%s', document)"
+    query = f"SELECT id FROM records WHERE ({may_hold}) AND instr(document, ?) ORDER BY row"
+    return [_id(key) for (key,) in connection.execute(query, (f"*{start}*", test.value))]
 
 
 def codes(connection: Connection, rows: list[int]) -> list[Code]:
@@ -125,6 +139,10 @@ def _key(id: Id) -> Id | bytes:
     return id if isinstance(id, str) or id < _SIGNED_LIMIT else id.to_bytes(8)
 
 
+def _id(key: Any) -> Id:
+    return int.from_bytes(key) if type(key) is bytes else key
+
+
 def _checksum(row: int, key: Any, document: Any, text: Any) -> int:
     return crc32(f"{row}{key!a}{document}{text}".encode())
 
@@ -138,7 +156,7 @@ def _checked_texts(found: Iterable[Any]) -> dict[int, Texts]:
     for row, key, document, text, checksum in found:
         if _checksum(row, key, document, text) != checksum:
             raise _damaged(row)
-        records[row] = int.from_bytes(key) if type(key) is bytes else key, document, text
+        records[row] = _id(key), document, text
     return records
 
 
