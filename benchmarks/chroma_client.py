@@ -6,6 +6,8 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 import chromadb
@@ -22,7 +24,9 @@ CLIENTS: dict[str, Callable[[Path], ClientAPI]] = {
     "PersistentClient": chroma.PersistentClient,
     "LocalClient": chroma.LocalClient,
 }
-BATCH, QUERIES, SLOW_QUERIES, ROUNDS = 5000, 200, 5, 3
+BATCH, ROUNDS, FAST_CALLS, SLOW_CALLS = 5000, 3, 200, 5
+RECALL_QUERIES = 200
+QUERIES = RECALL_QUERIES + 2 * ROUNDS * (FAST_CALLS + SLOW_CALLS)
 PAGE = "chroma-client"
 
 
@@ -34,33 +38,38 @@ def load(client: ClientAPI, vectors: np.ndarray, chunks: list[str]) -> None:
         docs.add([f"chunk-{row}" for row in rows], vectors[rows], metadatas, chunks[start : rows.stop])
 
 
-def rare_words(chunks: list[str], count: int) -> list[str]:
+def rare_words(chunks: list[str], wanted: int) -> list[str]:
     """Words that occur once in a sample of the chunks."""
     counts = Counter(word for chunk in chunks[::20] for word in re.findall(r"\b[a-z]{6,}\b", chunk[:-20]))
-    return np.random.default_rng(0).choice([word for word, times in counts.items() if times == 1], count).tolist()
+    return (
+        np.random.default_rng(0)
+        .choice([word for word, times in counts.items() if times == 1], wanted, replace=False)
+        .tolist()
+    )
 
 
 def calls(client: ClientAPI, queries: np.ndarray, words: list[str]) -> dict[str, tuple[int, Callable[[], object]]]:
-    """Each kind of call with how many are timed. No word comes twice, so no answer to one can be remembered."""
-    docs, unused = client.get_collection("docs"), iter(words)
-    few = queries[:SLOW_QUERIES]
+    """Each kind of call, with how many make a round. No query, word or id comes twice, so no answer is remembered."""
+    docs, query, word, row = client.get_collection("docs"), iter(queries), iter(words), count()
     return {
-        "`query`": (len(queries), lambda: [docs.query(query) for query in queries]),
-        "`get_collection`, then `query`": (
-            len(queries),
-            lambda: [client.get_collection("docs").query(query) for query in queries],
-        ),
-        "`query`, `where` passes a tenth": (len(few), lambda: [docs.query(query, where={"team": 3}) for query in few]),
+        "`query`": (FAST_CALLS, lambda: docs.query(next(query))),
+        "`get_collection`, then `query`": (FAST_CALLS, lambda: client.get_collection("docs").query(next(query))),
+        "`query`, `where` passes a tenth": (SLOW_CALLS, lambda: docs.query(next(query), where={"team": 3})),
         "`query`, a rare word in `where_document`": (
-            len(few),
-            lambda: [docs.query(query, where_document={"$contains": next(unused)}) for query in few],
+            SLOW_CALLS,
+            lambda: docs.query(next(query), where_document={"$contains": next(word)}),
         ),
         "`get`, a rare word in `where_document`": (
-            len(few),
-            lambda: [docs.get(where_document={"$contains": next(unused)}) for _ in few],
+            SLOW_CALLS,
+            lambda: docs.get(where_document={"$contains": next(word)}),
         ),
-        "`get` of one id": (100, lambda: [docs.get(f"chunk-{row}") for row in range(100)]),
+        "`get` of one id": (FAST_CALLS, lambda: docs.get(f"chunk-{next(row)}")),
     }
+
+
+def repeat(times: int, call: Callable[[], object]) -> None:
+    for _ in range(times):
+        call()
 
 
 def compared(values: dict[str, float], unit: str) -> list[str]:
@@ -80,9 +89,10 @@ def main() -> None:
     # The last definitions are the queries. Abstracts make up the number of rows.
     wordnet, abstracts = (np.load(arguments.data / harness.FILES[name][0]) for name in ("minilm", "scifact"))
     vectors = np.vstack([wordnet[:-QUERIES], abstracts[:QUERIES]])[: arguments.rows].astype(np.float32)
-    data = harness.Dataset(vectors, wordnet[-QUERIES:].astype(np.float32))
+    queries = wordnet[-QUERIES:].astype(np.float32)
+    data = harness.Dataset(vectors, queries[:RECALL_QUERIES])
     chunks = texts.chunks(arguments.data, len(vectors))
-    words, truth = rare_words(chunks, 2 * SLOW_QUERIES * ROUNDS), harness.true_neighbours(data)
+    words, truth = rare_words(chunks, 2 * SLOW_CALLS * ROUNDS), harness.true_neighbours(data)
     vecpress.warmup()
 
     with ExitStack() as stack:
@@ -100,16 +110,16 @@ def main() -> None:
             first[name] = 1000 * (time.perf_counter() - start)
             found = client.get_collection("docs").query(data.queries, include=[])["ids"]
             recalls.append(harness.recall(np.array([[int(id[6:]) for id in ids] for ids in found]), truth))
-            timed[name] = calls(client, data.queries, words)
+            timed[name] = calls(client, queries[RECALL_QUERIES:], words)
         rows = [
             ["Folder", *compared(sizes, "MB")],
             ["Recall@10", *(f"{recall:.3f}" for recall in recalls)],
             [f"`add` of all, {BATCH:,} at a time", *compared(loading, "s")],
             ["Opening and a first `query`", *compared(first, "ms")],
         ]
-        for call, (count, _) in timed[name].items():
-            seconds = harness.best_times({name: each[call][1] for name, each in timed.items()}, ROUNDS)
-            rows.append([call, *compared({name: 1000 * each / count for name, each in seconds.items()}, "ms")])
+        for call, (times, _) in timed[name].items():
+            seconds = harness.best_times({name: partial(repeat, *each[call]) for name, each in timed.items()}, ROUNDS)
+            rows.append([call, *compared({name: 1000 * each / times for name, each in seconds.items()}, "ms")])
     harness.report(PAGE, "clients", [f"{len(vectors):,} chunks", *arguments.only], rows, arguments.publish)
 
 

@@ -110,6 +110,15 @@ def test_an_index_is_not_saved_where_its_store_was(tmp_path):
     assert not any((tmp_path / "docs").iterdir())
 
 
+@pytest.mark.parametrize("wanted", ["after", "a\0after", "*?[", "]", "é" * 70 + "!", "é" * 60_000], ids=range(6))
+def test_text_is_found_whatever_it_holds(tmp_path, wanted):
+    texts = ["a\0after", "a", "x*?[y]", "xy", "é" * 70, "é" * 60_000 + "!", None]
+    docs = ours.LocalClient(tmp_path).create_collection("docs")
+    docs.add(list("abcdefg"), [[1, 0]] * 7, documents=texts)
+    found = docs.get(where_document={"$contains": wanted})["documents"]
+    assert found == [text for text in texts if wanted in (text or "")] != []
+
+
 def test_more_collections_than_stay_open(tmp_path, monkeypatch):
     monkeypatch.setattr("vecpress.clients.chroma.folder_api.OPEN_STORES", 2)
     client = ours.LocalClient(tmp_path)

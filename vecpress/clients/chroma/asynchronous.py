@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from chromadb.api import ClientAPI, async_client
 from chromadb.api.models import AsyncCollection as async_collection
@@ -42,7 +42,7 @@ class AsyncCollection(async_collection.AsyncCollection):
     __slots__ = ("_sync",)
 
     def __init__(self, sync: Collection) -> None:
-        self._sync, self.__dict__ = sync, cast(dict[str, Any], vars(sync))
+        self._sync, self.__dict__ = sync, vars(sync)
 
 
 @_on_threads
@@ -52,4 +52,4 @@ class AsyncClient(async_client.AsyncClient):
     __slots__ = ("_sync",)
 
     def __init__(self, sync: ClientAPI) -> None:
-        self._sync, self.__dict__ = sync, cast(dict[str, Any], vars(sync))
+        self._sync, self.__dict__ = sync, vars(sync)

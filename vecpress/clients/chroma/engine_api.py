@@ -66,7 +66,7 @@ class EngineAPI(StoreAPI):
         self._plain, self._server, self._shared = plain, plain._server, plain._system.instance(_Shared)
         self._is_remote = bool(plain.get_settings().chroma_server_host)
         if self._is_remote:
-            self.exists_error = self.unsupported_error = ChromaError  # type: ignore[type-abstract]
+            self.exists_error = self.unsupported_error = ChromaError
 
     def client_for(self, tenant: str, database: str) -> Client:
         """Chroma's client, fixed on a `tenant`'s `database`. Closing it does nothing."""

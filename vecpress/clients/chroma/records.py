@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Sequence
 from functools import partialmethod
+from itertools import zip_longest
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -24,7 +25,7 @@ from chromadb.api.types import (
 )
 from chromadb.errors import InternalError, InvalidArgumentError
 
-from vecpress.arrays import MAX_K, Floats
+from vecpress.arrays import MAX_K, Floats, Mask
 from vecpress.clients.chroma.filters import INT64, all_of, one_of, translate
 from vecpress.clients.chroma.settings import CollectionSettings, is_metadata_key
 from vecpress.records import Content, Filter, Hit, Id, Metadata, Record
@@ -69,7 +70,7 @@ class Records:
             for change, zero in zip(changes, is_zero.tolist(), strict=True):
                 change[ZERO] = zero or None
         stored_ids = self._stored_ids(ids)
-        given = dict(zip(stored_ids, zip(documents or [None] * len(ids), changes, strict=True), strict=True))
+        given = dict(zip(stored_ids, zip_longest(documents or (), changes), strict=True))
 
         def merge(id: Id, old: Content | None) -> tuple[str | None, Metadata] | None:
             if mode == ("update" if old is None else "add"):
@@ -163,7 +164,7 @@ class Records:
         held = {record.id for record in self._store.get(list(integers.values()), vectors=False)} if integers else ()
         return [integers[id] if integers.get(id) in held else _text(id) for id in ids]
 
-    def _vectors(self, embeddings: Embeddings) -> tuple[Floats, np.ndarray]:
+    def _vectors(self, embeddings: Embeddings) -> tuple[Floats, Mask]:
         """The embeddings as an array [n, dim] that the store takes, and which of them [n] are stand-ins for zeros."""
         if len({embedding.shape for embedding in embeddings}) > 1:
             raise InvalidArgumentError("Inconsistent dimensions in provided embeddings")
@@ -176,7 +177,9 @@ class Records:
             raise InvalidArgumentError(
                 "Validation error: embeddings: Embeddings must not contain NaN or Infinity values"
             )
-        is_zero = ~vectors.any(axis=1) if self._store.metric == "cosine" else np.zeros(len(vectors), bool)
+        is_zero: Mask = np.zeros(len(vectors), bool)
+        if self._store.metric == "cosine":
+            is_zero[:] = ~vectors.any(axis=1)
         if is_zero.any():  # a random direction is at nearly a right angle to all others, which is how zeros score
             vectors[is_zero] = np.random.default_rng(0).standard_normal((is_zero.sum(), dim))
         return vectors, is_zero
@@ -208,7 +211,7 @@ class Records:
 def _metadata_changes(count: int, metadatas: Metadatas | None, uris: URIs | None, may_remove: bool) -> list[Metadata]:
     """The keys to set in each record. None removes one."""
     changes: list[Metadata] = []
-    for row, (metadata, uri) in enumerate(zip(metadatas or [None] * count, uris or [None] * count, strict=True)):
+    for row, metadata, uri in zip_longest(range(count), metadatas or (), uris or ()):
         given: Metadata = dict(metadata or {})
         if not may_remove and None in given.values():
             raise TypeError("argument 'metadatas': Cannot convert Python object to MetadataValue")

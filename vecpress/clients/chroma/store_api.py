@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial, partialmethod
-from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, cast
 from uuid import UUID
 
 import httpx
@@ -91,7 +91,7 @@ def checked_options(options: ClientOptions) -> ClientOptions:
     if unknown := options.keys() - ClientOptions.__annotations__.keys():
         known = ", ".join(ClientOptions.__annotations__)
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}; vecpress adds {known}")
-    Settings.of(Options(**options))
+    Settings.of(cast(Options, options))
     return options
 
 
@@ -166,7 +166,10 @@ class StoreAPI(ABC):
         """Chroma's call of this name, which here makes a compressed collection."""
         check_name(name)
         settings = CollectionSettings.new(schema, configuration, metadata)
-        options = Options(**self._options, metric=settings.metric, carried={CARRIED_KEY: settings.carried()})
+        options = cast(Options, self._options) | {
+            "metric": settings.metric,
+            "carried": {CARRIED_KEY: settings.carried()},
+        }
         while True:  # other clients may create and delete it in between
             if get_or_create:
                 with suppress(NotFoundError):
@@ -201,7 +204,8 @@ class StoreAPI(ABC):
     ) -> None:
         def changed(store: Store) -> dict[str, Any]:
             store.reload()
-            return CollectionSettings.of(store).modified(new_metadata, new_configuration).carried()
+            settings = CollectionSettings.of(store).modified(new_metadata, new_configuration)
+            return {**store.carried.get(CARRIED_KEY, {}), **settings.carried()}
 
         def save(store: Store) -> None:
             with store.adapter.transaction(write=True):
