@@ -25,7 +25,7 @@ class Reference:
 
     client: qdrant_client.QdrantClient
 
-    @pytest.fixture(autouse=True)
+    @pytest.fixture(autouse=True, scope="module")
     def _fresh_reference(self) -> Iterator[None]:
         self.client = qdrant_client.QdrantClient(":memory:")
         yield

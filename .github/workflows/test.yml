@@ -53,6 +53,27 @@ jobs:
       - run: pip install ".[test,train]"
       - run: pytest -n 2
 
+  # This job has not run yet: so far only the engine, the local mode and a stand-in have been tested.
+  qdrant-server:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    services:
+      qdrant:
+        image: qdrant/qdrant:v1.19.0
+        ports: ["6333:6333", "6334:6334"]
+        env:
+          QDRANT__TELEMETRY_DISABLED: "true"
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install torch --index-url https://download.pytorch.org/whl/cpu
+      - run: pip install ".[test]"
+      - run: pytest integration/qdrant/test_suite.py integration/qdrant/test_drop_in.py -k "TestServer or real_server"
+        env:
+          QDRANT_URL: http://127.0.0.1:6333
+
   install:
     strategy:
       fail-fast: false

@@ -213,6 +213,20 @@ def test_random_calls_to_a_server(server, seed):
         compare(server.connect(QdrantClient), other.connect(), seed, 80)
 
 
+if url := os.environ.get("QDRANT_URL"):
+
+    def test_a_real_server_shrinks_and_answers():
+        client, name = QdrantClient(url, api_key=os.environ.get("QDRANT_API_KEY")), f"test-{uuid.uuid4().hex}"
+        try:
+            fill(client, name, strict_mode_config=CLOUD)
+            client.overwrite_payload(name, {"text": "new"}, [3])
+            assert client.query_points(name, VECTORS[3]).points[0].payload == {"text": "new"}
+            [route] = client.uncompressed.get_collection(name).config.params.vectors.values()
+            assert route.size < 256
+        finally:
+            client.delete_collection(name)
+
+
 VECTORS = embeddings(2100, 256)
 COSINE = models.VectorParams(size=256, distance="Cosine")
 

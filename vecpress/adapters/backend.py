@@ -89,6 +89,7 @@ class Backend(ABC):
     plain_needs_vectors = False  # whether an ordinary collection cannot hold a record without a vector
     # The rest is for `advise`.
     has_folders = True  # whether it also runs inside the process, on a folder, where trials can be made
+    saves_index = True  # whether a store in a folder keeps a copy of our index there
     process_bytes = 0  # the resident memory that its library adds to a process, with a tiny collection open
     trial_options: Mapping[str, Any] = {}  # for `connect`: makes it build its graph for a few thousand rows too
     # The application's line that changes, with {location}, {place} (the folder or URL) and {name} as Python literals.
@@ -153,6 +154,10 @@ class Backend(ABC):
     def default_index(self, location: Location) -> "IndexKind":
         """The kind of index that a new store there would get, told without connecting."""
         return "database" if location.url and self.has_folders else "memory"
+
+    def at(self, place: Location, source: str) -> "Backend":
+        """What predicts the sizes and the usage of a copy of `source` at `place`, if the database has several forms."""
+        return self
 
     def footprint(self, manifest: "Manifest", rows: int, contents: "Sequence[Content]", plain: bool) -> Footprint:
         """What that many records take, of which `contents` are a sample: without states and any index of ours."""

@@ -283,7 +283,7 @@ def _command(source: Location, target: Location, choice: Option, options: list[t
 def _usage(source: Location, target: Location) -> str:
     """The lines that change in the application."""
     backend, (name, first) = backend_of(target), next(iter((members(source) or {"": source}).items()))
-    usage = backend.usage
+    usage = backend.at(target, str(source)).usage
     if source.scheme != FILE and target.scheme == LOCAL and name:
         usage = backend_of(source).local_usage or usage
     store = backend.member(target, name) if name else target

@@ -35,7 +35,7 @@ class Size(NamedTuple):
 
 def store_size(scan: Scan, place: Location, codec: Codec, route: Route | None) -> Size:
     """The scanned records in a store of that codec. Without a `route`, our own index searches them."""
-    backend, coder = backend_of(place), Coder.of(codec)
+    backend, coder = backend_of(place).at(place, scan.source.location), Coder.of(codec)
     manifest = Manifest(
         index="database" if route else "memory",
         metric=scan.metric,
@@ -52,14 +52,17 @@ def store_size(scan: Scan, place: Location, codec: Codec, route: Route | None) -
         if backend.has_collections and backend.has_folders:
             index += round(scan.count * (KEY_BYTES + fmean(len(str(id)) for id, _, _ in scan.contents)))
         is_saved = place.path is not None and scan.vector_count >= MIN_SAVED_ROWS and codec.name != "float32"
-        ram, disk = ram + index, disk + index * is_saved
+        ram, disk = ram + index, disk + index * is_saved * backend.saves_index
     codec.decode(codec.encode(scan.sample[:1]))  # `nbytes` counts only the tables that it has made
     return Size(ram + codec.nbytes, disk, PYTHON_BYTES + VECPRESS_BYTES + backend.process_bytes)
 
 
 def plain_size(scan: Scan, place: Location) -> Size:
     """The same records in one of the database's ordinary collections."""
-    backend, route = backend_of(place), route_spec(Route(codecs.codec("float32", scan.dim, scan.metric)))[0]
+    backend, route = (
+        backend_of(place).at(place, scan.source.location),
+        route_spec(Route(codecs.codec("float32", scan.dim, scan.metric)))[0],
+    )
     size = TAG_BYTES + 4 * scan.dim
     manifest = Manifest(
         index="database", metric=scan.metric, codec="float32", dim=scan.dim, code_size=size, route=route

@@ -31,7 +31,6 @@ class QdrantBackend(Backend):
         "optimizers_config": {"indexing_threshold": 10},
         "hnsw_config": {"full_scan_threshold": 10},
     }
-    usage = "from vecpress.clients.qdrant import QdrantClient  # or: store = vecpress.open({location})"
 
     def connect(self, location: Location, *, read_only: bool = False, **options: Any) -> "QdrantAdapter":
         from vecpress.adapters.qdrant.adapter import QdrantAdapter
@@ -75,6 +74,12 @@ class QdrantBackend(Backend):
 
         return OtherVectors.of(source, names)
 
+    def at(self, place: Location, source: str) -> Backend:
+        if place.path is None:
+            return _Server()
+        origin = self.parse("qdrant", source.removeprefix("qdrant:")).path if source.startswith("qdrant:") else None
+        return _ClientFolder() if any(each and is_client_folder(each) for each in (place.path, origin)) else self
+
     def footprint(self, manifest: "Manifest", rows: int, contents: "Sequence[Content]", plain: bool) -> Footprint:
         from vecpress.adapters.qdrant.sizes import footprint
 
@@ -86,3 +91,24 @@ class QdrantBackend(Backend):
         from vecpress.adapters.qdrant.quantizers import own_options
 
         return iter(own_options(documents, queries, metric, k))
+
+
+class _Server(QdrantBackend):
+    process_bytes = 80_000_000
+    usage = "from vecpress.clients.qdrant import QdrantClient  # and the collection {name}"
+
+
+class _ClientFolder(_Server):
+    saves_index = False
+    usage = "from vecpress.clients.qdrant import QdrantClient; client = QdrantClient(path={place})"
+
+    def footprint(self, manifest: "Manifest", rows: int, contents: "Sequence[Content]", plain: bool) -> Footprint:
+        from vecpress.adapters.qdrant.sizes import local_mode_footprint
+
+        return local_mode_footprint(manifest, rows, contents, plain)
+
+    def own_options(
+        self, location: Location, documents: "Floats", queries: "Floats", metric: "Metric", k: int
+    ) -> Iterator[OwnOption]:
+        """The local mode ignores datatypes and quantization."""
+        return iter(())

@@ -11,16 +11,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from vecpress import blobs
 from vecpress.adapters.common.batches import JSON_BYTES_PER_NUMBER, by_count, by_size
 from vecpress.adapters.common.failures import Failures
 from vecpress.adapters.common.filter_translation import Clause
+from vecpress.adapters.common.folders import allocated_bytes
 from vecpress.adapters.common.format_1_note import NOTE_KEY
 from vecpress.adapters.common.servers import retry_while_busy
 from vecpress.adapters.manifest import States
-from vecpress.adapters.qdrant.catalog import STATE_KEY, STATES_SUFFIX, index_schema
+from vecpress.adapters.qdrant.catalog import STATE_KEY, STATES_SUFFIX, index_schema, states_at
 from vecpress.adapters.qdrant.feed import Writers
 from vecpress.adapters.qdrant.payloads import MARK, VERSION
 from vecpress.adapters.qdrant.transport import (
@@ -156,12 +158,6 @@ class ClientTransport(Transport):
         keys = iter(f"{STATE_KEY}_{name}_{number}" for number in count())
         return pybase64.b64decode("".join(iter(lambda: metadata.get(next(keys), ""), ""))) or None
 
-    def snapshot_keys(self, states: States) -> Iterator[Json]:
-        """Changes to the metadata, each small enough for a request, that put `states` where `read_state` finds them."""
-        for name, state in states.items():
-            for number, part in enumerate(by_count(len(state), STATE_PART_BYTES)):
-                yield {f"{STATE_KEY}_{name}_{number}": pybase64.b64encode_as_string(state[part])}
-
     def format_1_description(self, metadata: Json, digest: str) -> bytes | None:
         parts = [metadata.get(f"{STATE_KEY}_{digest}_{part}") for part in range(metadata.get(FORMAT_1_PARTS_KEY, 0))]
         return None if None in parts else pybase64.b64decode("".join(map(str, parts)))
@@ -283,7 +279,8 @@ class ServerTransport(ClientTransport):
 
     def edit(self, uid: str, ids: list[PointId], change: PointChange, condition: Clause | None = None) -> None:
         if self.is_plain:  # which only its migration writes
-            return super().edit(uid, ids, change, condition)
+            super().edit(uid, ids, change, condition)
+            return
         size = self.limit("upsert_max_batchsize", POINTS_PER_REQUEST // 4)
         for part in by_count(len(ids), size):
             left, attempts = ids[part], count()
@@ -395,6 +392,11 @@ class LocalTransport(ClientTransport):
         with self._locks.calling:
             return super().call(method, *arguments, **options)
 
+    def disk_bytes(self) -> int | None:
+        if not (path := self.client.init_options["path"]):
+            return None
+        return sum(allocated_bytes(Path(path, "collection", name)) for name in (self.name, states_at(self.name)))
+
     def writers(self, uid: str) -> Writers:
         with self._locks.calling:
             return self._locks.writers.get(uid) or self._locks.writers.setdefault(uid, _CountingWriters(self))
@@ -426,6 +428,13 @@ class _CountingWriters(Writers):
     def _counted(self) -> int:
         with self._transport.failures.during("read"):
             return self._transport.rough_count()
+
+
+def snapshot_keys(states: States) -> Iterator[Json]:
+    """Changes to the metadata, each small enough for a request, that put `states` where `read_state` finds them."""
+    for name, state in states.items():
+        for number, part in enumerate(by_count(len(state), STATE_PART_BYTES)):
+            yield {f"{STATE_KEY}_{name}_{number}": pybase64.b64encode_as_string(state[part])}
 
 
 def new_version() -> str:

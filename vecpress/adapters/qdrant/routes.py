@@ -38,6 +38,13 @@ class QdrantRoutes(RouteSearch):
 
     @property
     def unfinished(self) -> bool:  # type: ignore[override]
+        entry = self._adapter.view.entry
+        routes = set(filter(entry.owns_route, self._adapter.catalog.schema.vectors))
+        return self._has_gaps or (entry.route is not None and bool(routes - {entry.route.name}))
+
+    @property
+    def _has_gaps(self) -> bool:
+        """Whether some points may lack the route."""
         route = self._adapter.view.entry.route
         return route is not None and not (route.settled and route.name in self._adapter.catalog.schema.vectors)
 
@@ -53,7 +60,7 @@ class QdrantRoutes(RouteSearch):
         condition = adapter.translator.allowed(where)
         found: list[list[Point]] = [[] for _ in routes]
         # These come first: a point that gets its route in between is then seen twice, and not never.
-        unrouted = self._unrouted(condition) if condition is not False and self.unfinished else []
+        unrouted = self._unrouted(condition) if condition is not False and self._has_gaps else []
         if condition is not False and route.name in adapter.catalog.schema.vectors:
             breadth = FULL_ROUTE_BREADTH if route.spec.kind == "full" else None
             search = Search(

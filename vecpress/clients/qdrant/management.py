@@ -8,6 +8,7 @@ from qdrant_client.http import models
 from vecpress.adapters.common.format_1_note import NOTE_KEY
 from vecpress.adapters.qdrant import catalog as catalogs
 from vecpress.adapters.qdrant.catalog import ROUTE_KEY, STORE_KEY, THRESHOLDS, Catalog, Header, can_hold, is_our_key
+from vecpress.adapters.qdrant.client import snapshot_keys
 from vecpress.adapters.qdrant.payloads import MARK
 from vecpress.adapters.qdrant.transport import Json, Schema, as_data
 from vecpress.clients.qdrant.collection import Call, Collection, as_qdrants, transport_to
@@ -142,7 +143,7 @@ def create_snapshot(collection: Collection, call: Call) -> Any:
         for state in (*entry.manifest.codecs, *routes):
             states[state] = collection.adapter(name).read_state(state) or b""
     transport.save_states(header.states_at, states)  # a restored collection has them only in its metadata
-    changes = list(transport.snapshot_keys(states))
+    changes = list(snapshot_keys(states))
     try:
         for change in changes:
             transport.set_metadata(change)

@@ -10,7 +10,7 @@ from qdrant_client.local.payload_value_extractor import value_by_key
 
 from vecpress.adapters.common.filter_translation import Clause
 from vecpress.adapters.qdrant.transport import as_data, id_of
-from vecpress.clients.qdrant.collection import Call, Collection, Wanted, merged, as_model
+from vecpress.clients.qdrant.collection import Call, Collection, Wanted, as_model, merged
 from vecpress.clients.qdrant.ranking import DEFAULT_LIMIT, Ranked, Ranking, Stage, is_plain_search, prefetches_of
 from vecpress.errors import InputError, UnsupportedError
 

@@ -24,7 +24,7 @@ from vecpress.adapters.qdrant.transport import (
     editable,
     id_of,
 )
-from vecpress.clients.qdrant.collection import Call, Collection, merged, as_model
+from vecpress.clients.qdrant.collection import Call, Collection, as_model, merged
 from vecpress.errors import InputError
 
 COMPLETED = models.UpdateResult(operation_id=0, status=models.UpdateStatus.COMPLETED)
