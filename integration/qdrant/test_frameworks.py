@@ -42,12 +42,40 @@ class Words(SparseEmbeddings):
         return SparseVector(**dict(zip(("indices", "values"), words(text), strict=True)))
 
 
+class WithAnyIds(QdrantVectorStore):
+    """The stock class fails LangChain's suite on any client: it takes only UUIDs, and gives no `Document.id` back."""
+
+    def add_texts(self, texts, metadatas=None, ids=None, **options):
+        ids = [id or uuid.uuid4().hex for id in ids or [None] * len(texts)]
+        metadatas = [fields | {"given": id} for fields, id in zip(metadatas, ids, strict=True)]
+        super().add_texts(texts, metadatas, self.uuids(ids), **options)
+        return ids
+
+    def delete(self, ids=None, **options):
+        return super().delete(self.uuids(ids), **options)
+
+    def get_by_ids(self, ids, /):
+        return list(map(self.as_given, super().get_by_ids(self.uuids(ids))))
+
+    def similarity_search(self, *arguments, **options):
+        return list(map(self.as_given, super().similarity_search(*arguments, **options)))
+
+    @staticmethod
+    def uuids(ids):
+        return [str(uuid.uuid5(uuid.NAMESPACE_URL, id)) for id in ids]
+
+    @staticmethod
+    def as_given(document):
+        fields = {key: value for key, value in document.metadata.items() if key not in ("_id", "_collection_name")}
+        return document.model_copy(update={"id": fields.pop("given"), "metadata": fields})
+
+
 class TestLangChain(VectorStoreIntegrationTests):
     @pytest.fixture
     def vectorstore(self):
         client = QdrantClient(":memory:")
         client.create_collection("docs", models.VectorParams(size=6, distance="Cosine"))
-        return QdrantVectorStore(client, "docs", self.get_embeddings())
+        return WithAnyIds(client, "docs", self.get_embeddings())
 
 
 def langchain(client, fill):
@@ -64,7 +92,7 @@ def langchain(client, fill):
     where = models.Filter(must=[{"key": "metadata.year", "range": {"gte": 2005}}])
     scored = [store.similarity_search_with_score(QUESTIONS[0], 5, where) for store in (dense, hybrid)]
     rounded = [
-        sorted((round(score, 3), document.id, document.page_content) for document, score in own) for own in scored
+        sorted((round(score, 3), document.metadata["_id"], document.page_content) for document, score in own) for own in scored
     ]
     return rounded, dense.max_marginal_relevance_search(QUESTIONS[1]), dense.get_by_ids(IDS[1:4])
 

@@ -1,4 +1,4 @@
-"""A collection changes its route in place, beside clients that have not heard of it, and survives a stop at any step."""
+"""A collection changes its route in place, beside other clients, and survives a stop at any step."""
 
 from dataclasses import replace
 from itertools import count

@@ -347,7 +347,7 @@ class QdrantAdapter(Adapter):
             self._make_indexes(promised=False, further=carried.get("payload_indexes"))
 
     def _make_indexes(self, promised: bool, further: Json | None = None) -> None:
-        """Create the payload indexes that the options ask for and, if `promised`, those of the collection's creation."""
+        """Create the payload indexes that the options ask for, with those `promised` at creation or else `further`."""
         assert self.catalog.header
         entry, wanted = self.view.entry, dict(self.catalog.header.payload_indexes if promised else further or {})
         for field, index in self.options.payload_indexes.items():

@@ -308,7 +308,7 @@ class ServerTransport(ClientTransport):
         points = self.read(ids, True, True)
         written, deleted, _ = change(ids, points)
         before, token = {id_of(point): _version(point) for point in points}, new_version()
-        # Strict mode lets an upsert test any key, but a deletion only one with an index. So the doomed are marked first.
+        # Strict mode lets an upsert test any key, but a deletion only one with an index. So it marks its points first.
         doomed = list(map(editable, deleted))
         for point in doomed:
             point.payload[MARK] = token

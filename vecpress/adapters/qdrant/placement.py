@@ -183,7 +183,7 @@ class Entry:
                 payload.pop(MARK, None)
 
     def to_json(self) -> str:
-        """Without the route, which is saved apart so that a client with an older manifest cannot undo a change of it."""
+        """Without the route, which is saved apart so that a client with an older manifest cannot undo a new one."""
         fields: dict[str, Any] = {"vector": self.vector, "manifest": self.manifest.to_json(), "codes": self.codes}
         parts = {"code_vector": self.code_vector, "old_codes": self.old_codes}
         return json.dumps(fields | {key: asdict(part) for key, part in parts.items() if part})

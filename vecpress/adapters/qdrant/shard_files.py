@@ -1,4 +1,4 @@
-"""Keeps the engine from loading a damaged shard, as it would take missing files for unfinished work and delete the rest.
+"""Keeps the engine from loading a damaged shard, as it takes missing files for unfinished work and deletes the rest.
 
 A shard that was closed in order gets a seal, which lists its files. The seal also names the state of its points, so
 that a saved index can be told to be up to date.

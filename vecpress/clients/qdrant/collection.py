@@ -136,7 +136,7 @@ class Collection(NamedStores):
         return rows
 
     def selectors(self, wanted: Wanted, searched: str | None = None) -> tuple[Any, Any]:
-        """The payload and the vectors to ask Qdrant for, so that `shown` can do its work and `searched` has its code."""
+        """The payload and the vectors to ask Qdrant for: what `shown` needs, and the code of `searched`."""
         names = self._vector_names(wanted)
         entries = [self.entry(name) for name in self.compressed if name in names or name == searched]
         vectors = [name for name in names if name not in self.compressed]
@@ -207,7 +207,7 @@ def as_model(value: Any, kind: Any = None) -> Any:
 
 
 def merged(*filters: Clause | None) -> Clause | None:
-    """Joins filters as Qdrant joins a query's with its prefetch's: list by list, so their `should`s are alternatives."""
+    """Joins filters as Qdrant joins a query's with its prefetch's: list by list, so two `should`s become one."""
     joined: Clause = {}
     for key, part in (item for each in filters if each for item in each.items()):
         if key == "min_should":

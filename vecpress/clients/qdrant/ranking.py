@@ -241,8 +241,8 @@ class Ranking:
             return self._rescored(stage, list(map(id_of, search([_summed(positive, negative, metric)], count)[0])))
         if strategy == models.RecommendStrategy.SUM_SCORES or not len(positive):
             raise UnsupportedError(
-                f"recommend with {strategy.value} and these negative examples looks for the farthest points, and needs a "
-                f"prefetch on the compressed vector {name!r}"
+                f"recommend with {strategy.value} and these negative examples looks for the farthest points, "
+                f"and needs a prefetch on the compressed vector {name!r}"
             )
         # A point that scores above 0 is ranked by its best positive example alone, so the nearest to any come first.
         asked = count
