@@ -1,17 +1,17 @@
 """Recall@10 from the codes alone, against bytes: trellis beside FAISS's quantizers, turbovec and rabitqlib."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import faiss
 import numpy as np
 
 import vecpress
-from benchmarks import charts, peers
+from benchmarks import charts
 from benchmarks.harness import Dataset, command_line, load, recall, report, true_neighbours
-from benchmarks.peers import K
+from benchmarks.peers import Builder, Index, K
 from vecpress.adapters.faiss.native import to_native
-from vecpress.arrays import sample_rows
 
 ROWS = 30_000
 BITS = (1, 2, 4)
@@ -29,14 +29,16 @@ def exported(spec: str, data: Dataset) -> Result:
     return codec.code_size, to_native(codec, codec.encode(data.documents)).search(data.queries, K)[1]
 
 
-def stock(factory: str, data: Dataset, trained: bool) -> Iterator[Result]:
-    """With each metric, and if it may learn, with the mean taken off."""
-    index = faiss.index_factory(data.documents.shape[1], factory)
-    if factory.startswith("OPQ"):
-        rotation = faiss.downcast_VectorTransform(index.chain.at(0))
-        rotation.niter, rotation.niter_pq_0, rotation.niter_pq, rotation.max_train_points = 12, 6, 2, 8192
+def stock(factory: str, data: Dataset, make: Builder, trained: bool) -> Iterator[Result]:
+    """With each metric. If it may learn, it gets its default training on all the rows, with the mean taken off."""
     mean = data.documents.mean(axis=0) * trained
-    index.train(sample_rows(data.documents, 12_000) - mean if trained else np.zeros((1, index.d), np.float32))
+
+    def train(path: str) -> None:
+        index = faiss.index_factory(make.dim, factory)
+        index.train(data.documents - mean if trained else np.zeros((1, index.d), np.float32))
+        faiss.write_index(index, path)
+
+    index = faiss.read_index(make.saved(f"trained {factory}", train).path)
     decoded = index.sa_decode(index.sa_encode(data.documents - mean)) + mean
     products, squares = data.queries @ decoded.T, np.vecdot(decoded, decoded)
     for scores in (products, 2 * products - squares, products / np.sqrt(squares)):
@@ -54,40 +56,39 @@ def estimating(factory: str, data: Dataset, trained: bool) -> Iterator[Result]:
         yield index.sa_code_size(), index.search(data.queries, K)[1]
 
 
-def outside(build, data: Dataset) -> Iterator[Result]:
+def outside(build: Callable[[Builder], Index], data: Dataset, cache: Path) -> Iterator[Result]:
     """A row's bytes are what a second half of the rows adds to the saved index."""
     half = len(data.documents) // 64 * 32
-    whole = build(data.documents)
-    size = (whole.nbytes - build(data.documents[:half]).nbytes) / (len(data.documents) - half)
-    *_, (_, search) = whole.settings()
-    yield round(size), search(data.queries)
+    whole, part = (build(Builder(rows, cache)) for rows in (data.documents, data.documents[:half]))
+    size = (whole.nbytes - part.nbytes) / (len(data.documents) - half)
+    yield round(size), whole.ladders[0][-1].apply()(data.queries)
 
 
-def entries(data: Dataset, bits: int) -> dict[str, Iterator[Result]]:
+def entries(data: Dataset, bits: int, cache: Path) -> dict[str, Iterator[Result]]:
     """Lazily, so that only the results in hand take memory."""
-    dim = data.documents.shape[1]
+    dim, make = data.documents.shape[1], Builder(data.documents, cache)
     parts, some = dim * bits // 8, bits > 1
     return {
         "trellis": iter([ours(f"trellis:bits={bits}", data, data.documents)]),
         "FAISS RaBitQ": estimating(f"RR,RaBitQ{bits if some else ''}", data, True),
         "FAISS EDEN": estimating(f"RR,EDEN{bits}", data, True),
-        "FAISS TurboQuant": stock(f"RR,SQtqmse{bits}", data, False),
-        "FAISS PQ": stock(f"PQ{parts}np", data, True),
-        "FAISS OPQ": stock(f"OPQ{parts},PQ{parts}np", data, True) if dim < 512 else iter([]),
-        "FAISS SQ": stock("SQ4", data, True) if bits == 4 else iter([]),
-        "turbovec": outside(lambda rows: peers.turbo(bits, rows), data) if some else iter([]),
-        "rabitqlib": outside(lambda rows: peers.rabitq(bits, 1, rows), data),
+        "FAISS TurboQuant": stock(f"RR,SQtqmse{bits}", data, make, False),
+        "FAISS PQ": stock(f"PQ{parts}np", data, make, True),
+        "FAISS OPQ": stock(f"OPQ{parts},PQ{parts}np", data, make, True) if dim < 512 else iter([]),
+        "FAISS SQ": stock("SQ4", data, make, True) if bits == 4 else iter([]),
+        "turbovec": outside(lambda make: make.turbovec(bits), data, cache) if some else iter([]),
+        "rabitqlib": outside(lambda make: make.rabitq(bits, 1), data, cache),
         "*trellis, unfitted*": iter([ours(f"trellis:bits={bits}", data, None)]),
         "*FAISS RaBitQ, untrained*": estimating(f"RR,RaBitQ{bits if some else ''}", data, False),
         "*FAISS EDEN, untrained*": estimating(f"RR,EDEN{bits}", data, False),
-        "*turbovec, uncalibrated*": outside(lambda rows: peers.turbo(bits, rows, False), data) if some else iter([]),
+        "*turbovec, uncalibrated*": outside(lambda make: make.turbovec(bits, False), data, cache) if some else iter([]),
     }
 
 
-def compare(data: Dataset) -> dict[str, dict[int, tuple[int, float]]]:
+def compare(data: Dataset, cache: Path) -> dict[str, dict[int, tuple[int, float]]]:
     truth, table = true_neighbours(data), {}
     for bits in BITS:
-        for name, results in entries(data, bits).items():
+        for name, results in entries(data, bits, cache).items():
             points = [(size, recall(found, truth)) for size, found in results]
             table.setdefault(name, {}).update({bits: max(points, key=lambda point: point[1])} if points else {})
     return table
@@ -96,9 +97,11 @@ def compare(data: Dataset) -> dict[str, dict[int, tuple[int, float]]]:
 def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--sets", nargs="*", default=["minilm", "e5", "bge", "scifact"])
+    parser.add_argument("--cache", type=Path, required=True, help="a folder in which the peers' indexes are kept")
+    parser.add_argument("--rows", type=int, default=ROWS)
     options, panels = parser.parse_args(), {}
     for name in options.sets:
-        table = compare(load(options.data, name, ROWS))
+        table = compare(load(options.data, name, options.rows), options.cache)
         cells = [
             [codec, *(f"{points[bits][1]:.3f} ({points[bits][0]} B)" if bits in points else "" for bits in BITS)]
             for codec, points in table.items()
@@ -110,7 +113,7 @@ def main() -> None:
         titled = {"all-MiniLM-L6-v2": panels["minilm"], "e5-small-v2": panels["e5"]}
         charts.draw("recall", titled, "bytes a vector", "recall@10", "x")
 
-    sets = {name: load(options.data, name, ROWS) for name in ("minilm", "e5", "scifact")}
+    sets = {name: load(options.data, name, options.rows) for name in ("minilm", "e5", "scifact")}
     truths = {name: true_neighbours(data) for name, data in sets.items()}
     specs = ["clark", "binary", "ternary", "int4:scale=rolling", "int4:scale=minmax", "int4", "trellis", "int8"]
     trials = {f"`{spec}`": lambda data, spec=spec: ours(spec, data, data.documents) for spec in specs}

@@ -1,8 +1,12 @@
-"""Search at recall@10 of 0.95 or more, beside turbovec, rabitqlib and FAISS, all in one process."""
+"""Search speed at equal recall@10, beside the fastest indexes at any memory, all in one process."""
 
+import argparse
 import os
-import time
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 import faiss
@@ -10,151 +14,179 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import vecpress
-from benchmarks import charts, peers, synthetic
+from benchmarks import charts, synthetic
 from benchmarks.harness import Dataset, best_times, command_line, load, recall, report, true_neighbours
-from benchmarks.peers import Contestant, Ladder, Search
+from benchmarks.peers import Builder, Index, Setting
 from vecpress.kernels.processors import LEVEL
 
-TARGET = 0.95
+SETS = ("minilm", "e5", "mixed", "wide", "million")
+GOALS = (0.95, 0.99)
 QUERIES = 1000
-RECALLS = [round(1 - 0.16 * 0.88**power, 3) for power in range(21)]
-TUNED = ("vecpress 4-bit", "vecpress 5-bit")
-TIMED_SECONDS = 0.2  # for each contestant and round; slow ones answer fewer queries
+RECALLS = [round(1 - 0.25 * 0.85**power, 3) for power in range(28)]
+DEFAULT, TUNED = "**vecpress, default**", "vecpress, tuned"
+TIMED_SECONDS = 0.06  # for each index and round; slow ones answer fewer queries
+ROUNDS = 6
+KINDS = {"single": "One query at a time", "batch": "Batches"}
 
 
-class Point(NamedTuple):
-    setting: str
+class Choice(NamedTuple):
+    """A build and a setting of it, with the recall that they reach."""
+
+    index: Index
+    setting: Setting
     recall: float
-    batch: float  # seconds a query
-    single: float
 
 
-def dataset(options) -> Dataset:
-    real = load(options.data, "bge" if options.set == "wide" else "minilm")
-    data = real if options.set == "real" else synthetic.like(real.documents, 10**5 if options.set == "wide" else 10**6)
-    return Dataset(data.documents, data.queries[:QUERIES])
+def dataset(folder: Path, name: str, rows: int | None) -> Dataset:
+    if name == "mixed":
+        scifact, wordnet = load(folder, "scifact"), load(folder, "minilm")
+        documents = np.vstack([wordnet.documents, scifact.documents])
+        data = Dataset(np.random.default_rng(0).permutation(documents), scifact.queries)
+    elif name == "wide":
+        data = synthetic.wide(load(folder, "minilm").documents, 11_000, 3072)
+    elif name == "million":
+        data = synthetic.like(load(folder, "minilm").documents, rows or 10**6)
+    else:
+        data = load(folder, name)
+    return Dataset(data.documents[:rows], data.queries[:QUERIES])
 
 
-def our_spec(count: int, dim: int, size: float) -> str:
-    """At most `size` bytes a row, with ids, row terms, centroids and axes."""
-    overhead = 12.5 + (2 * dim * dim + 20 * dim + 3.3 * count**0.5 * (dim + 28)) / count
-    return f"trellis:bytes={int(size - overhead)}"
+def libraries(make: Builder) -> dict[str, list[Callable[[], Index]]]:
+    """Each library's builds, of which the fastest counts."""
+    count, dim = make.rows.shape
 
+    def near(share: float) -> int:
+        """The power of two nearest to a share of the root of the row count."""
+        return int(2 ** round(np.log2(share * count**0.5)))
 
-def builders(rows: np.ndarray, threads: int, every: bool) -> dict[str, Callable[[], Contestant]]:
-    """`every` adds the peers that are far behind on the real set and slow to build."""
-    count, dim = rows.shape
-    lists = 2 ** round(np.log2(2.5 * count**0.5))
-    # No larger than turbovec, and than rabitqlib at five bits.
-    small, large = our_spec(count, dim, dim / 2 + 4), our_spec(count, dim, dim * 5 / 8 + 28)
-    makers = {
-        TUNED[0]: lambda: peers.ours(small, rows, RECALLS),
-        TUNED[1]: lambda: peers.ours(large, rows, RECALLS),
-        "vecpress 4-bit, untuned": lambda: peers.ours(small, rows),
-        "turbovec 4-bit": lambda: peers.turbo(4, rows),
-        "rabitqlib IVF 4-bit": lambda: peers.rabitq(4, lists, rows, threads),
-        "rabitqlib IVF 5-bit": lambda: peers.rabitq(5, lists, rows, threads),
+    builds = {
+        DEFAULT: [make.default],
+        TUNED: [partial(make.tuned, f"trellis:bits={bits}", RECALLS) for bits in (5, 6.5)],
+        "SymphonyQG": [partial(make.symphony, *shape) for shape in ((32, 32), (8, 32), (32, 64))],
+        "LoRANN": [
+            partial(make.lorann, near(share), *shape)
+            for share, shape in product((1.5, 3), ((128, 4), (192, 4), (256, 4), (256, 8)))
+        ],
+        "ScaNN": [partial(make.scann, near(share), block) for share, block in ((1.5, 4), (3, 4), (3, 2))],
+        "DEG": [partial(make.deg, edges) for edges in (30, 48)],
+        "FAISS HNSW, SQ8": [partial(make.faiss, "HNSW32,SQ8")],
+        "FAISS IVF, FastScan, SQ8": [partial(make.faiss, f"IVF{near(2.5)},PQ{dim // 4}x4fs,Refine(SQ8)")],
+        "rabitqlib IVF": [partial(make.rabitq, bits, near(2.5)) for bits in (5, 8)],
+        "turbovec": [partial(make.turbovec, 4)],
     }
-    factories = [f"IVF{lists},PQ{dim // 4}x4fs,Refine(SQ8)", "HNSW32,SQ8"]
-    if every:
-        makers["rabitqlib flat 4-bit"] = lambda: peers.rabitq(4, 1, rows, threads)
-        factories += [f"RR,IVF{lists},RaBitQfs4", "RR,RaBitQfs4", "SQ4fs"]
-    makers |= {f"FAISS {factory}": lambda factory=factory: peers.stock(factory, rows) for factory in factories}
     if LEVEL == "avx2":  # the others cannot be held to AVX2
-        return {name: make for name, make in makers.items() if name.startswith(("vecpress", "FAISS"))}
-    return makers
+        return {name: makers for name, makers in builds.items() if "vecpress" in name or "FAISS" in name}
+    return builds
 
 
-def jobs(search: Search, queries: np.ndarray) -> tuple[int, Callable[[], object], Callable[[], object]]:
-    """A number of queries that takes a moment, and their search as a batch and one by one."""
-    seconds = best_times({"": lambda: search(queries[:16])}, 2)[""] / 16
-    some = queries[: int(np.clip(TIMED_SECONDS / seconds, 32, len(queries)))]
-    singles = list(some[:, None])
-    return len(some), lambda: search(some), lambda: [search(query) for query in singles]
+def timings(settings: dict[object, Setting], queries: np.ndarray, rounds: int) -> dict[tuple[object, str], float]:
+    """Each setting's seconds a query, by its key and each of `KINDS`."""
+    jobs, counts = {}, {}
+    for key, setting in settings.items():
+        seconds = best_times({"": lambda setting=setting: setting.apply()(queries[:16])}, 2)[""] / 16
+        some = queries[: int(np.clip(TIMED_SECONDS / seconds, 32, len(queries)))]
+        counts[key] = len(some)
+        jobs[key, "single"] = lambda setting=setting, ones=list(some[:, None]): list(map(setting.apply(), ones))
+        jobs[key, "batch"] = lambda setting=setting, some=some: setting.apply()(some)
+    return {key: seconds / counts[key[0]] for key, seconds in best_times(jobs, rounds).items()}
 
 
-def measure(setting: str, search: Search, data: Dataset, truth: np.ndarray, timed: bool) -> Point:
-    found = recall(search(data.queries), truth)
-    if not timed or found < 0.85:
-        return Point(setting, found, 0, 0)
-    count, batch, single = jobs(search, data.queries[:300])
-    return Point(setting, found, *(time / count for time in best_times({"many": batch, "one": single}, 2).values()))
+def choose(indexes: Iterable[Index], goals: Sequence[float], data: Dataset, truth: np.ndarray) -> list[Choice]:
+    """For each goal, the fastest setting of any of a library's `indexes` that reaches it, or else the most exact."""
+    found = cache(lambda setting: recall(setting.apply()(data.queries), truth))
+    ladders = [(index, ladder) for index in indexes for ladder in index.ladders]
+    choices = []
+    for goal in goals:
+        firsts = [(index, _first_to_reach(goal, ladder, found)) for index, ladder in ladders]
+        tried = [Choice(index, setting, found(setting)) for index, setting in firsts]
+        reaching = [choice for choice in tried if choice.recall >= goal] or [max(tried, key=lambda c: c.recall)]
+        times = timings({place: choice.setting for place, choice in enumerate(reaching)}, data.queries[:300], 2)
+        choices.append(reaching[np.argmin([times[p, "single"] * times[p, "batch"] for p in range(len(reaching))])])
+    return choices
 
 
-def sweep(ladder: Ladder, data: Dataset, truth: np.ndarray, timed: bool) -> tuple[Search, list[Point]]:
-    """The settings up to the first that reaches the target, or gains no more; and the search with that one."""
-    points = []
-    for setting, search in ladder():
-        points.append(measure(setting, search, data, truth, timed))
-        found = points[-1].recall
-        if found >= TARGET or (len(points) > 3 and found > 0.6 and found - points[-3].recall < 0.001):
+def _first_to_reach(goal: float, ladder: Sequence[Setting], found: Callable[[Setting], float]) -> Setting:
+    """The first setting that reaches `goal`, or else the one at which recall stops rising."""
+    start, leap = 0, max(len(ladder) // 6, 1)
+    for stop in [*range(leap, len(ladder) - 1, leap), len(ladder) - 1]:
+        if found(ladder[stop]) >= goal:
+            return ladder[bisect_left(ladder, goal, start, stop, key=found)]
+        before, now = found(ladder[start]), found(ladder[stop])
+        if start and before > 0.8 and now - before < (goal - now) / 4:
             break
-    return search, points
+        start = stop
+    return ladder[stop]
 
 
-def best_ladder(contestant: Contestant, data: Dataset, truth: np.ndarray) -> Ladder:
-    """The one that reaches the target fastest, or else comes nearest."""
+def compare(builds: dict[str, list[Callable[[], Index]]], data: Dataset, table: str, publish: bool) -> None:
+    truth, count = true_neighbours(data), len(data.documents)
+    (default,) = choose([builds.pop(DEFAULT)[0]()], [0], data, truth)
+    goals = [default.recall, *GOALS]
+    chosen = {(DEFAULT, goals[0]): default}
+    for name, makers in builds.items():
+        own = GOALS if name == TUNED else goals
+        choices = choose([make() for make in makers], own, data, truth)
+        chosen |= {(name, goal): choice for goal, choice in zip(own, choices, strict=True)}
+    times = timings({key: choice.setting for key, choice in chosen.items()}, data.queries, ROUNDS)
 
-    def shortfall(ladder: Ladder) -> tuple[float, float]:
-        search, points = sweep(ladder, data, truth, False)
-        point = measure("", search, data, truth, True)
-        return max(TARGET - points[-1].recall, 0), point.batch * point.single
+    def cell(name: str, goal: float, kind: str) -> str:
+        if (name, goal) not in chosen:
+            return ""
+        ours, seconds = (TUNED if goal in GOALS else DEFAULT, goal), times[(name, goal), kind]
+        if chosen[name, goal].recall < goal:
+            return f"*{seconds * 1e6:,.0f} at {chosen[name, goal].recall:.3f}*"
+        comparable = name != ours[0] and ours in chosen and chosen[ours].recall >= goal
+        return f"{seconds * 1e6:,.0f}" + (f" ({seconds / times[ours, kind]:.1f}x)" if comparable else "")
 
-    ladders = [contestant.settings, *contestant.other_ladders]
-    return min(ladders, key=shortfall) if contestant.other_ladders else contestant.settings
+    rows = []
+    for name in [DEFAULT, *builds]:
+        sizes = sorted({round(choice.index.nbytes / count) for key, choice in chosen.items() if key[0] == name})
+        size = " to ".join(f"{size:,}" for size in sorted({sizes[0], sizes[-1]}))
+        rows.append([name, size, *(cell(name, goal, kind) for goal in goals for kind in KINDS)])
+    header = [title for goal in goals for title in (f"Recall {goal:.3g}: one query", "Batch")]
+    report("search", table, ["Index", "Bytes a row", *header], rows, publish)
+    rows = [
+        [name, f"{found:.3f}", setting.label, f"{index.nbytes / count:,.0f}", f"{index.seconds:.1f}"]
+        for (name, _), (index, setting, found) in chosen.items()
+    ]
+    if table in ("minilm-1", "e5-1", "mixed-1") or not publish:
+        header = ["Index", "Recall@10", "Setting", "Bytes a row", "Build, s"]
+        report("search", f"{table}-settings", header, rows, publish)
+    if publish and table == "minilm-1":
+        panels = {title: {} for title in KINDS.values()}
+        for (key, choice), (kind, title) in product(chosen.items(), KINDS.items()):
+            panels[title].setdefault(key[0].strip("*"), []).append((choice.recall, 1 / times[key, kind]))
+        charts.draw("search", panels, "recall@10", "queries a second, one thread", "y", 2)
+
+
+def arguments() -> argparse.Namespace:
+    parser = command_line(__doc__)
+    parser.add_argument("--cache", type=Path, required=True, help="a folder in which the peers' indexes are kept")
+    parser.add_argument("--set", choices=SETS, default="minilm")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rows", type=int, help="use only so many rows of the set")
+    parser.add_argument("--only", nargs="+", default=[""], help="the peers whose names hold any of these words")
+    parser.add_argument("--build", action="store_true", help="only fill the cache")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = command_line(__doc__)
-    parser.add_argument("--set", choices=["real", "million", "wide"], default="real")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--every-peer", action="store_true", help="always so on the real set")
-    options = parser.parse_args()
+    options = arguments()
     os.environ["RAYON_NUM_THREADS"] = str(options.threads)  # read when turbovec first runs
-    data = dataset(options)
-    truth = true_neighbours(data)
     threadpool_limits(options.threads)
     faiss.omp_set_num_threads(options.threads)
     vecpress.set_threads(options.threads)
-    peers.ours("trellis", data.documents[:20_000])  # loads the kernels
-    drawn = options.publish and (options.set, options.threads, LEVEL != "avx2") == ("real", 1, True)
-
-    facts, sizes, curves, timed, counts = {}, {}, {}, {}, {}
-    makers = builders(data.documents, options.threads, options.set == "real" or options.every_peer)
-    for name, build in makers.items():
-        start = time.perf_counter()
-        contestant = build()
-        seconds = time.perf_counter() - start
-        search, curves[name] = sweep(best_ladder(contestant, data, truth), data, truth, drawn)
-        sizes[name] = contestant.nbytes / len(data.documents)
-        facts[name] = f"{sizes[name]:.0f}", f"{seconds:.1f}"
-        counts[name], timed[name, "batch"], timed[name, "single"] = jobs(search, data.queries)
-    times = {key: seconds / counts[key[0]] for key, seconds in best_times(timed, 8).items()}
-
-    def cell(name: str, kind: str) -> str:
-        needed = min(curves[name][-1].recall, TARGET)
-        rivals = [times[own, kind] for own in TUNED if sizes[own] <= sizes[name] and curves[own][-1].recall >= needed]
-        ratio = f" ({times[name, kind] / min(rivals):.1f}x)" if rivals and not name.startswith("vecpress") else ""
-        return f"{times[name, kind] * 1e6:,.0f}{ratio}"
-
-    header = ["Index", "Setting", "Recall@10", "Bytes a row", "Build, s", "One query, µs", "Batch, µs a query"]
-    rows = [
-        [name, curve[-1].setting, f"{curve[-1].recall:.3f}", *facts[name], cell(name, "single"), cell(name, "batch")]
-        for name, curve in curves.items()
-    ]
+    data = dataset(options.data, options.set, options.rows)
+    builds = libraries(Builder(data.documents, options.cache, options.threads))
+    peers = {name: builds.pop(name) for name in list(builds) if name not in (DEFAULT, TUNED)}
+    peers = {name: makers for name, makers in peers.items() if any(word in name for word in options.only)}
+    if options.build:
+        for name, makers in peers.items():
+            print(name, *(f"{make().seconds:.1f} s" for make in makers), flush=True)
+        return
+    Builder(data.documents[:10_000], options.cache).default()  # compiles the kernels
     table = f"{options.set}-{options.threads}" + "-avx2" * (LEVEL == "avx2")
-    report("search", table, header, rows, options.publish)
-    if drawn:
-        for name in TUNED:  # their whole ladders
-            curves[name] = [measure(*setting, data, truth, True) for setting in makers[name]().settings()]
-        del curves["vecpress 4-bit, untuned"]
-        panels = {
-            title: {
-                name: [(p.recall, 1 / getattr(p, kind)) for p in curve if p.batch] for name, curve in curves.items()
-            }
-            for title, kind in (("One query at a time", "single"), ("Batches", "batch"))
-        }
-        charts.draw("search", panels, "recall@10", "queries a second, one thread", "y", len(TUNED))
+    compare(builds | peers, data, table, options.publish)
 
 
 if __name__ == "__main__":

@@ -20,3 +20,12 @@ def like(real: np.ndarray, rows: int) -> Dataset:
         centres = means.centroids[random.choice(homes, len(part))]
         part[:] = unit_rows(centres + random.standard_normal(part.shape, np.float32) @ mixing)
     return Dataset(made[:rows], made[rows:])
+
+
+def wide(real: np.ndarray, rows: int, dim: int) -> Dataset:
+    """Rows of `real` [n, narrower] through a random layer, which keeps their topics and adds a long spectrum."""
+    random = np.random.default_rng(0)
+    layer = random.standard_normal((real.shape[1], dim), np.float32)
+    made = np.maximum(sample_rows(real, rows + HELD_OUT) @ layer, 0) - np.float32(0.25)
+    made = unit_rows(made @ np.linalg.qr(random.standard_normal((dim, dim), np.float32))[0])
+    return Dataset(made[:rows], made[rows:])
