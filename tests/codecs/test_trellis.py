@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import vecpress
 from tests.vectors import METRICS, clustered, codec_recall, gaussian, ready, true_scores, wordnet
-from vecpress.codecs import trellis_tables
+from vecpress.codecs import trellis, trellis_tables
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -74,3 +76,39 @@ def test_the_largest_dimension():
     vectors = gaussian(3, 8192)
     codec = vecpress.codec("trellis", 8192)
     assert np.diag(codec.score(vectors, codec.encode(vectors))) == pytest.approx(1, abs=0.002)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("with_queries", [False, True])
+def test_the_leading_axes_of_wide_vectors_are_nearly_as_good_as_all(monkeypatch, metric, with_queries):
+    vectors, queries = clustered(1500, 203), clustered(200, 203, seed=1)
+    unfitted = vecpress.codec("trellis:bits=7", 203, metric)
+    dense = unfitted.fit(vectors, queries if with_queries else None)
+    monkeypatch.setattr(trellis, "LEADING_AXES", 48)
+    codec = vecpress.load_codec(unfitted.fit(vectors, queries if with_queries else None).to_bytes())
+    errors = [
+        np.std(each.score(queries, each.encode(vectors)) - true_scores(queries, vectors, metric))
+        for each in (dense, codec)
+    ]
+    assert errors[1] < 1.1 * errors[0]
+    assert len(codec.to_bytes()) < 0.3 * len(dense.to_bytes())
+    codes = codec.encode(vectors)
+    assert np.diag(true_scores(vectors, codec.decode(codes), "cosine")).min() > 0.9998
+    assert (codec.encode(vectors[7]) == codes[7]).all()
+    assert codec.nbytes == pytest.approx(unfitted.fitted_nbytes, rel=0.1)
+
+
+@pytest.mark.parametrize("distinct", [2, 20, 100])
+def test_a_few_wide_rows_give_a_small_state_that_serves_any_row(distinct):
+    sample, others = gaussian(distinct, 1540).repeat(100 // distinct, axis=0), gaussian(20, 1540, seed=1)
+    codec = vecpress.codec("trellis", 1540).fit(sample)
+    assert len(codec.to_bytes()) < 400_000
+    assert np.diag(true_scores(others, codec.decode(codec.encode(others)), "cosine")).min() > 0.99
+
+
+def test_a_stored_reflection_gives_the_same_codes():
+    stored = np.load(Path(__file__).parent / "fixtures" / "reflection-version-2.npz")
+    codec = vecpress.load_codec(stored["codec"].tobytes())
+    assert "reflector" in codec.state
+    np.testing.assert_array_equal(codec.encode(stored["rows"]), stored["codes"])
+    np.testing.assert_allclose(codec.decode(stored["codes"]), stored["decoded"], atol=2e-4)

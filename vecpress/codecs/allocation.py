@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vecpress.arrays import Bytes, Floats
+from vecpress.arrays import Bytes, Floats, sample_rows
 from vecpress.codecs.side import Doubles
 from vecpress.codecs.trellis_tables import DISTORTIONS
 from vecpress.kernels.planes import GROUP
@@ -19,27 +19,30 @@ QUERY_EXPONENT = 0.65
 
 
 class Axes(NamedTuple):
-    directions: Floats  # [dim, dim], orthonormal columns
+    directions: Floats  # [dim, count], orthonormal columns: all axes, or the leading ones
     variances: Doubles  # [dim], of the documents; they average 1
     weights: Doubles  # [dim], the harm that an error along each does to a ranking
 
 
-def principal_axes(rows: Floats, queries: Floats | None) -> Axes:
-    """The axes of unit `rows` [n, dim], the most important first. `queries` [n_queries, dim] are unit rows too."""
+def principal_axes(rows: Floats, queries: Floats | None, count: int) -> Axes:
+    """The first `count` axes of unit `rows` [n, dim], by importance. `queries` [n_queries, dim] are unit rows too.
+
+    What those axes leave is taken to vary alike in all directions.
+    """
     if queries is None:
-        values, directions = _eigen(rows)
+        values, directions = _eigen(rows, count)
         variances = query_variances = _shrunk(values, len(rows) - 1)
     else:  # axes that suit both, as far as there are queries enough to trust
         trust = len(rows) / (len(queries) + rows.shape[1])
-        directions = _eigen(np.vstack([rows, queries * np.float32(trust**0.5)]))[1]
+        directions = _eigen(np.vstack([rows, queries * np.float32(trust**0.5)]), count)[1]
         variances, query_variances = (
-            _shrunk(np.square(part @ directions).sum(axis=0), len(part)) for part in (rows, queries)
+            _shrunk(_with_rest(np.square(part @ directions).sum(axis=0), part), len(part)) for part in (rows, queries)
         )
         if len(queries) < 2 * rows.shape[1]:
             query_variances = np.sqrt(query_variances * variances)
     weights = query_variances * variances ** (QUERY_EXPONENT - 1)
-    order = np.argsort(-variances * weights, kind="stable")
-    return Axes(directions[:, order], variances[order], weights[order])
+    order = np.append(np.argsort(-(variances * weights)[:count], kind="stable"), np.arange(count, len(weights)))
+    return Axes(directions[:, order[:count]], variances[order], weights[order])
 
 
 def allocate(importance: Doubles, planes: int) -> Bytes:
@@ -59,23 +62,35 @@ def kept_share(variances: Doubles, depths: Bytes) -> float:
 def blended(axes: Axes, depths: Bytes, seed: int) -> Axes:
     """The axes that get planes, rotated among those of equal depth. Their coordinates are Gaussian on any topic."""
     each = depths.repeat(GROUP)
-    directions = np.pad(axes.directions, ((0, 0), (0, GROUP)))[:, : len(each)]
+    directions = np.pad(axes.directions, ((0, 0), (0, -axes.directions.shape[1] % GROUP)))[:, : len(each)]
     variances, weights = (np.pad(values, (0, GROUP), "edge")[: len(each)] for values in axes[1:])
-    for depth in np.unique(depths):
-        alike = np.flatnonzero(each == depth)
+    dense = each[: directions.shape[1]]
+    for depth in np.unique(dense):
+        alike = np.flatnonzero(dense == depth)
         directions[:, alike] = directions[:, alike] @ _random_basis(len(alike), seed)
         variances[alike], weights[alike] = variances[alike].mean(), weights[alike].mean()
     return Axes(directions, variances, weights)
 
 
-def _eigen(rows: Floats) -> tuple[Floats, Floats]:
-    """The eigenvalues [dim] and eigenvectors [dim, dim] of the second moments of `rows` [n, dim]."""
-    count, dim = rows.shape
-    if count >= dim:
+def _eigen(rows: Floats, count: int) -> tuple[Floats, Floats]:
+    """The eigenvalues [dim] and `count` eigenvectors [dim, count] of the second moments of `rows` [n, dim]."""
+    dim = rows.shape[1]
+    if count < dim:  # one step of subspace iteration from some of the rows; more gain next to nothing
+        basis = np.linalg.qr(rows.T @ (rows @ sample_rows(rows, count).T))[0]
+        projected = rows @ basis
+        values, mixes = np.linalg.eigh(projected.T @ projected)
+        return _with_rest(values, rows), basis @ mixes
+    if len(rows) >= dim:
         return np.linalg.eigh(rows.T @ rows)
     values, mixes = np.linalg.eigh(rows @ rows.T)
     kept = values > 1e-3 * values[-1]
     return np.pad(values[kept], (0, dim - kept.sum())), _completed(rows.T @ (mixes[:, kept] / np.sqrt(values[kept])))
+
+
+def _with_rest(sums: Floats, rows: Floats) -> Floats:
+    """`sums` of squares of `rows` [n, dim] along some axes, and then an equal share of the rest for each other axis."""
+    others = rows.shape[1] - len(sums)
+    return np.pad(sums, (0, others), constant_values=(np.vecdot(rows, rows).sum() - sums.sum()) / max(others, 1))
 
 
 def _shrunk(sums: NDArray[np.floating], count: float) -> Doubles:

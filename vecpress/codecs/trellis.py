@@ -7,25 +7,29 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from vecpress.arrays import MAX_LENGTH, MIN_LENGTH, Bytes, Floats, unit_rows
+from vecpress.arrays import MAX_LENGTH, MIN_LENGTH, Bytes, Floats, sample_rows, unit_rows
 from vecpress.blobs import checked_array
 from vecpress.codecs import specs
 from vecpress.codecs.allocation import allocate, blended, kept_share, principal_axes
 from vecpress.codecs.base import MAX_FITTED_DIM, Codec, Options, Shrinkage
 from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms, anchored_terms
+from vecpress.codecs.reflection import Reflection, reflector
 from vecpress.codecs.side import Doubles, Field
 from vecpress.codecs.trellis_tables import BENDS, DISTORTIONS, POLYNOMIALS, STEPS
 from vecpress.errors import InputError
 from vecpress.kernels.matrix import UNIT, Matrix
 from vecpress.kernels.planes import GROUP, Grid
 from vecpress.kernels.rotation import Butterflies
-from vecpress.kernels.rows import Anchor, padded
+from vecpress.kernels.rows import LANES, Anchor, padded
 from vecpress.kernels.trellis import Viterbi, parity_tables, subset_labels
 
 MIN_BYTES = 16
 MAX_DEPTH = 8
 MIN_SAMPLE = 16  # from fewer distinct rows nothing can be learnt, and the codec stays unfitted
 PLANE_WORTH = 0.03  # about the share of a score's squared error that one more plane removes
+# Of vectors over twice as wide, only so many axes are learnt, and from so many rows. Below LEADING_BITS a dimension
+# that would cost recall, as it then matters which of the other axes get any bits.
+LEADING_AXES, LEADING_ROWS, LEADING_BITS = 704, 6144, 3
 LABELS = subset_labels(POLYNOMIALS)
 PARITY = parity_tables(LABELS)
 LEANS = (0.0, math.pi)
@@ -62,13 +66,20 @@ class Trellis(Codec):
 
     @property
     def nbytes(self) -> int:
+        if "reflector" in self.state:
+            return super().nbytes + 2 * self.state["reflector"].nbytes * ("_rotation" in vars(self))
         copies = sum(name in vars(self) for name in ("_rotation", "_rotation_back"))
         return super().nbytes + (copies * self.state["axes"].nbytes if self.state else 0)
 
     @property
     def fitted_nbytes(self) -> int:
         """The axes, and their tiles for each direction."""
-        return super().fitted_nbytes + 3 * 2 * self.dim**2 * self.can_fit
+        return super().fitted_nbytes + 3 * 2 * self.dim * self._most_axes * self.can_fit
+
+    @property
+    def _most_axes(self) -> int:
+        is_wide = self.dim > 2 * LEADING_AXES and 8 * self.code_size >= LEADING_BITS * self.dim
+        return LEADING_AXES if is_wide else self.dim
 
     def _without_state(self) -> tuple[float, float]:
         alike = np.ones(padded(self.dim))
@@ -86,7 +97,14 @@ class Trellis(Codec):
         self._weights = checked_array(self.state, "weights", np.float32, groups * GROUP)
         self._gain = float(checked_array(self.state, "gain", np.float64, 1)[0])
         usual = checked_array(self.state, "usual", np.float64, 2, 2)
-        checked_array(self.state, "axes", np.int16, self.dim, groups * GROUP)
+        if "reflector" in self.state:
+            count = self.state["reflector"].shape[-1]
+            checked_array(self.state, "reflector", np.int16, padded(self.dim), count)
+            unit = checked_array(self.state, "unit", np.float64, 1)[0]
+            if count % LANES or not 0 < count < groups * GROUP <= padded(self.dim) or not 0 < unit < 1:
+                raise ValueError("its rotation is impossible")
+        else:
+            checked_array(self.state, "axes", np.int16, self.dim, groups * GROUP)
         planes = int(self._depths.sum())
         least = min(self._depths.min(), self._spreads.min(), self._weights.min(), usual[:, 1].min(), self._gain)
         if least < 1e-9 or self._depths.max() > MAX_DEPTH or planes + (self.metric != "l2") > self._budget:
@@ -99,14 +117,18 @@ class Trellis(Codec):
         if self.dim > MAX_FITTED_DIM:
             raise InputError(f"trellis can be fitted up to dimension {MAX_FITTED_DIM:,}: use it unfitted")
         mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
+        is_wide = self._most_axes < self.dim
+        sample = sample_rows(sample, LEADING_ROWS) if is_wide else sample
         anchor = Anchor(self.metric, mean)
         rest, along, energy = anchor.split(sample)
         distinct = energy > 1e-10 * np.vecdot(sample, sample)
         if distinct.sum() < MIN_SAMPLE:
             return self._with_state()
         rest *= np.divide(1, np.sqrt(energy), out=np.zeros_like(energy), where=distinct)[:, None]
-        query_rests = None if queries is None else unit_rows(anchor.split(queries)[0][:, : self.dim])
-        axes = principal_axes(rest[:, : self.dim], query_rests)
+        width = padded(self.dim) if is_wide else self.dim  # a seeded rotation spreads over the padding too
+        query_rests = None if queries is None else unit_rows(anchor.split(queries)[0][:, :width])
+        count = min(LEADING_AXES, len(sample) // LANES * LANES) if is_wide else self.dim
+        axes = principal_axes(rest[:, :width], query_rests, count)
         leans, lengths = self._lean_and_length(along, energy)
         importance, budget = axes.variances * axes.weights, self._budget
         kept = kept_share(axes.variances, allocate(importance, budget))
@@ -116,9 +138,14 @@ class Trellis(Codec):
             budget -= 1 + (rounding > PLANE_WORTH * (1 - kept) / self.dim * math.tan(usual) ** 2)
         depths = allocate(importance, budget)
         directions, variances, weights = blended(axes, depths, self.setting("seed"))
+        if directions.shape[1] < len(variances):
+            entries, unit = reflector(directions, self.setting("seed"))
+            rotation = {"reflector": entries, "unit": np.array([unit])}
+        else:
+            rotation = {"axes": np.rint(directions[: self.dim] * UNIT).astype(np.int16)}
         return self._with_state(
             mean=mean,
-            axes=np.rint(directions * UNIT).astype(np.int16),
+            **rotation,
             depths=depths,
             spreads=np.sqrt(variances).astype(np.float32),
             weights=weights.astype(np.float32),
@@ -136,7 +163,9 @@ class Trellis(Codec):
         return Anchor(self.metric, self._mean)
 
     @cached_property
-    def _rotation(self) -> Matrix | Butterflies:
+    def _rotation(self) -> Matrix | Reflection | Butterflies:
+        if "reflector" in self.state:
+            return Reflection(self.state["reflector"], float(self.state["unit"][0]), self.setting("seed"))
         return Matrix(self.state["axes"]) if self.state else Butterflies(padded(self.dim), self.setting("seed"))
 
     @cached_property
@@ -198,11 +227,14 @@ class Trellis(Codec):
     def _decode(self, codes: Bytes) -> Floats:
         found, (scales, offsets) = self.linear_form.read(codes)
         found *= scales[:, None]
-        if isinstance(self._rotation, Butterflies):
+        if isinstance(self._rotation, Matrix):
+            rest = self._rotation_back.apply(found)
+        else:
             whole = np.zeros((len(found), padded(self.dim)), np.float32)
             whole[:, : found.shape[1]] = found
-            return self._rotation.undo(whole)[:, : self.dim]
-        rest = self._rotation_back.apply(found)
+            rest = self._rotation.undo(whole)[:, : self.dim]
+        if not self.state:
+            return rest
         if self.metric == "l2":
             return rest + self._mean
         direction = self._anchor.vector[: self.dim]
