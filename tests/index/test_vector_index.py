@@ -1,5 +1,6 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import vecpress
 from tests.vectors import INTEGER_SPECS, METRICS, SPECS, clustered, gaussian, overlap, ready, top
 from vecpress import VecpressError, blobs
+from vecpress.adapters.faiss import CodecIndex
 from vecpress.index import VectorIndex
 
 
@@ -218,3 +220,22 @@ def test_a_file_with_a_wrong_array_or_count_is_refused(large, tmp_path):
         blobs.write(tmp_path / "index", "index", *parts)
         with pytest.raises(VecpressError):
             VectorIndex.load(tmp_path / "index")
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (1e30, "longer")])
+def test_one_unusable_query_is_refused(metric, value, cause):
+    index, _ = filled("trellis", clustered(100, 20), metric)
+    with pytest.raises(VecpressError, match=cause):
+        index.search(np.full(20, value), 3)
+
+
+@pytest.mark.parametrize("name", ["int8", "trellis-cosine"])
+def test_a_format_1_index_is_saved_again_with_the_same_rows(name, tmp_path):
+    old = CodecIndex.load(Path(__file__).parents[1] / "codecs" / "fixtures" / "version-1" / f"{name}.index")
+    old.save(tmp_path / "index")
+    queries = clustered(5, old.d)
+    for before, after in zip(
+        *(each.search(queries, 9) for each in (old, CodecIndex.load(tmp_path / "index"))), strict=True
+    ):
+        np.testing.assert_array_equal(before, after)

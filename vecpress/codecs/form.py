@@ -9,7 +9,9 @@ import numpy as np
 
 from vecpress.arrays import Bytes, Floats
 from vecpress.kernels.decode import Coordinates
+from vecpress.kernels.matrix import Matrix
 from vecpress.kernels.planes import Grid
+from vecpress.kernels.rows import Anchor
 
 
 class QueryTerms(NamedTuple):
@@ -76,3 +78,14 @@ def anchored_terms(weights: Floats, along: Floats, energy: Floats, metric: str) 
     if metric == "l2":
         return QueryTerms(weights + weights, along, -energy)
     return QueryTerms(weights, along, np.zeros(len(along), np.float32))
+
+
+class ProjectedTerms(NamedTuple):
+    """A form's `query_terms` that only split and multiply, which the search kernel can then do itself."""
+
+    anchor: Anchor
+    matrix: Matrix
+
+    def __call__(self, queries: Floats) -> QueryTerms:
+        rest, along, energy = self.anchor.split(queries)
+        return anchored_terms(self.matrix.apply(rest), along, energy, self.anchor.metric)

@@ -12,7 +12,7 @@ from vecpress.blobs import checked_array
 from vecpress.codecs import specs
 from vecpress.codecs.allocation import allocate, blended, kept_share, principal_axes
 from vecpress.codecs.base import MAX_FITTED_DIM, Codec, Options, Shrinkage
-from vecpress.codecs.form import LinearForm, QueryTerms, RowTerms, anchored_terms
+from vecpress.codecs.form import LinearForm, ProjectedTerms, QueryTerms, RowTerms, anchored_terms
 from vecpress.codecs.reflection import Reflection, reflector
 from vecpress.codecs.side import Doubles, Field
 from vecpress.codecs.trellis_tables import BENDS, DISTORTIONS, POLYNOMIALS, STEPS
@@ -186,7 +186,9 @@ class Trellis(Codec):
         steps, bends = self._by_coordinate(STEPS), self._by_coordinate(BENDS)[::GROUP].copy()
         stretch = steps * self._spreads / np.sqrt(1 - self._by_coordinate(DISTORTIONS))
         grid = Grid(self._depths, bends, stretch, parity=PARITY)
-        return LinearForm(grid, np.reciprocal(steps[::GROUP]), self._query_terms, self._row_terms)
+        rotation = self._rotation
+        query_terms = ProjectedTerms(self._anchor, rotation) if isinstance(rotation, Matrix) else self._query_terms
+        return LinearForm(grid, np.reciprocal(steps[::GROUP]), query_terms, self._row_terms)
 
     @cached_property
     def _viterbi(self) -> Viterbi:

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from vecpress.arrays import checked_int
+from vecpress.arrays import Bytes, checked_int
 from vecpress.blobs import Arrays, Header, checked_array
 from vecpress.codecs import Codec
 from vecpress.index.partitions import Centroids
 from vecpress.index.segment import Segment, packed
 from vecpress.index.state import State
 from vecpress.index.tuning import Shortcuts
-from vecpress.kernels.blocks import BLOCK
+from vecpress.kernels.blocks import BLOCK, SPAN
+from vecpress.kernels.matrix import aligned_zeros
 
 MAX_ROWS = 2**32 - BLOCK
 
@@ -26,13 +27,17 @@ def to_parts(state: State) -> tuple[Header, Arrays]:
         arrays["order"] = state.main.order
     if state.lists and state.shortcuts:
         centroids = Centroids.of(state.lists, True)
+        shortcuts = state.shortcuts._asdict()
         header["lists"] = {
-            **state.shortcuts._asdict(),
+            "head": shortcuts.pop("columns"),
+            **shortcuts,
             "trained_rows": state.trained_rows,
             "added_rows": state.added_rows,
         }
         arrays |= {"starts": state.lists.starts, "centre": centroids.centre}
         arrays |= {"centroids": centroids.entries, "centroid_terms": centroids.terms}
+    if state.links is not None:
+        arrays["links"] = state.links
     return header, arrays
 
 
@@ -58,17 +63,37 @@ def from_parts(header: Header, arrays: Arrays, codec: Codec) -> State:
         True,
     )
     margin, ratio, share = (float(fields[name]) for name in ("margin", "ratio", "share"))
-    if not (0 <= margin <= 100 and 0 <= ratio <= 1 and 0 <= share <= 1):
+    linked_ratio, near = float(fields.get("linked_ratio", 0)), float(fields.get("near", 1))
+    if not (0 <= margin <= 100 and 0 <= ratio <= 1 and 0 <= share <= 1 and 0 <= linked_ratio <= 1 and near > 0):
         raise ValueError("its shortcuts are impossible")
-    head = checked_int("columns", fields["columns"], 1, columns)
-    main.transpose(head, stored=True)
+    links = checked_array(arrays, "links", np.uint16, main.count, arrays["links"].shape[-1]) if linked_ratio else None
+    if links is not None and links.max() >= count:
+        raise ValueError("it links to lists that it lacks")
+    is_format_1 = "columns" in fields
+    head = checked_int("the head's length", fields["columns" if is_format_1 else "head"], 1, columns)
+    if is_format_1:
+        main = Segment(columns, order, main.count, main.arrays | {"data": _data_of_format_1(main, head)})
+    main.set_head(head)
     return replace(
         state,
+        main=main,
         lists=centroids.lists(starts),
-        shortcuts=Shortcuts(head, margin, ratio, share),
+        shortcuts=Shortcuts(head, margin, ratio, share, linked_ratio, near),
+        links=links,
         trained_rows=int(fields["trained_rows"]),
         added_rows=int(fields["added_rows"]),
     )
+
+
+def _data_of_format_1(main: Segment, head: int) -> Bytes:
+    """Format 1 transposed each span past the head by itself. A row's parts of those spans now lie together."""
+    old, data = main.rows.data, aligned_zeros(main.rows.data.shape, np.uint8)
+    data[:] = old
+    slots, first, whole = len(main.ids), -(-head // SPAN), main.columns // SPAN
+    if first < whole:
+        part = slice(first * slots * SPAN, whole * slots * SPAN)
+        data[part].reshape(slots, -1, SPAN)[:] = old[part].reshape(-1, slots, SPAN).transpose(1, 0, 2)
+    return data
 
 
 def _segment(name: str, count: Any, arrays: Arrays, columns: int, order: Any) -> Segment:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints, Mask
-from vecpress.kernels.blocks import BLOCK, SPAN, TILE_BYTES, Bits, Order, Rows, read_rows, transpose_tiles, write_rows
+from vecpress.kernels.blocks import BLOCK, LINE, SPAN, TILE_BYTES, Bits, Order, Rows, read_rows, write_rows
 from vecpress.kernels.matrix import aligned_zeros
 
 SORT_COST = 100  # of a row, in comparisons
@@ -69,7 +69,7 @@ class Segment:
         if self.order is None:
             self.plain[slots] = rows
         else:
-            write_rows(self.rows.data, len(self.alive), self.order, slots, rows)
+            write_rows(*self.rows, self.order, slots, rows)
             self.rows.terms[slots >> 4, :, slots & 15] = terms
 
     def publish(self, count: int) -> None:
@@ -80,12 +80,9 @@ class Segment:
         self.count += count
         self.live += count
 
-    def transpose(self, head: int, stored: bool = False) -> None:
-        """Transpose the tiles past a `head` of so many columns, unless they are `stored` so. No write can follow."""
-        self.rows = self.rows._replace(first_transposed=-(-head // SPAN))
-        if not stored:
-            span = len(self.alive) * TILE_BYTES
-            transpose_tiles(self.rows.data[self.rows.first_transposed * span : self.columns // SPAN * span])
+    def set_head(self, columns: int) -> None:
+        """From now on, rows are written and read with the spans past a head of so many `columns` transposed."""
+        self.rows = self.rows._replace(first_transposed=-(-columns // SPAN))
 
     def copy(self, slots: Ints, capacity: int = 0, wide_ids: bool = False) -> "Segment":
         """A new segment of the rows in `slots`, with room for at least `capacity`."""
@@ -93,6 +90,11 @@ class Segment:
         copy.copy_from(self, slots, np.arange(len(slots)))
         copy.publish(len(slots))
         return copy
+
+    def numbered(self) -> "Segment":
+        """The same rows with their slots as ids, and their own bits for which are alive. Before any transposing."""
+        own = {"ids": np.arange(len(self.ids), dtype=np.uint32), "alive": self.alive.copy()}
+        return Segment(self.columns, self.order, self.count, self.arrays | own)
 
     def copy_from(self, source: "Segment", slots: Ints, targets: NDArray[Any]) -> None:
         for chunk in self.chunks(len(slots)):
@@ -105,7 +107,7 @@ class Segment:
             whole_run = len(slots) > 1 and slots[-1] - slots[0] == len(slots) - 1 and (np.diff(slots) == 1).all()
             return self.plain[slice(slots[0], slots[-1] + 1) if whole_run else slots]
         rows = np.empty((len(slots), self.columns), np.uint8)
-        read_rows(*self.rows, self.order, slots, np.empty(self.columns + SPAN, np.uint8), rows)
+        read_rows(*self.rows, self.order, slots, np.empty(self.columns + LINE, np.uint8), rows)
         return rows
 
     def live_slots(self, chosen: Bits | None = None) -> Ints:

@@ -1,16 +1,20 @@
 """Moves an index's tail into its main segment, drops removed rows, and renews the partitions and shortcuts."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vecpress.arrays import MIN_LENGTH, Ints, sample_rows
-from vecpress.codecs.form import LinearForm
+from vecpress.arrays import MIN_LENGTH, Bytes, Ints, sample_rows
+from vecpress.codecs.form import LinearForm, anchored_terms
+from vecpress.index.links import MAX_LISTS, NEIGHBOURS, add_links, link_count, unlinked
 from vecpress.index.partitions import Centroids, Points, list_count, partition
 from vecpress.index.segment import Segment
 from vecpress.index.state import State
 from vecpress.index.tuning import TRIAL_QUERIES, Shortcuts, Trial, tune
+from vecpress.kernels.lists import Lists
+from vecpress.kernels.plan import LinkedLists
 
 MIN_PARTITIONED = 8192  # fewer rows are scanned in full, in about the time that a call takes
 # The tail and the removed rows may reach these shares of the main segment, so a row is moved a bounded number of times.
@@ -38,14 +42,36 @@ def organised(state: State, recall: float) -> State:
         result, homes = _with_lists(state, form, slots, result)
         targets[np.argsort(homes, kind="stable")] = targets.copy()
         del homes
-    merged.copy_from(main, slots[0], targets[: main.live])
-    merged.copy_from(tail, slots[1], targets[main.live :])
+
+    def copy_rows() -> None:
+        merged.copy_from(main, slots[0], targets[: main.live])
+        merged.copy_from(tail, slots[1], targets[main.live :])
+
+    copy_rows()
     merged.publish(rows)
     former = state.shortcuts if result.added_rows else None
+    result = replace(result, links=_first_links(state, result, slots[0], targets[: main.live]))
     shortcuts = _tuned(result, targets[main.live :] if former else targets, recall, former)
     if shortcuts:
-        merged.transpose(shortcuts.columns)
-    return replace(result, shortcuts=shortcuts)
+        merged.set_head(shortcuts.columns)
+        copy_rows()  # into the final layout, which takes no more memory this way
+    if shortcuts and shortcuts.linked_ratio and result.links is not None:
+        return replace(result, shortcuts=shortcuts)
+    return replace(result, shortcuts=shortcuts and shortcuts._replace(linked_ratio=0.0), links=None)
+
+
+def _first_links(old: State, new: State, slots: Ints, targets: NDArray[np.uint32]) -> LinkedLists | None:
+    """Room for the links of `new`. When lists grow, the rows moved from `slots` of `old` to `targets` keep theirs."""
+    if new.lists is None or len(new.lists.starts) > MAX_LISTS:
+        return None
+    if not new.added_rows:  # all rows are tuned afresh
+        count = link_count(new.main.count, new.codec.code_size, new.lists)
+        return unlinked(new.lists, count) if count else None
+    if old.links is None:
+        return None
+    links = unlinked(new.lists, old.links.shape[1])
+    links[targets] = old.links[slots]
+    return links
 
 
 def _tuned(state: State, slots: NDArray[np.uint32], recall: float, former: Shortcuts | None) -> Shortcuts | None:
@@ -53,13 +79,40 @@ def _tuned(state: State, slots: NDArray[np.uint32], recall: float, former: Short
     codec, form = state.codec, state.codec.linear_form
     if form is None or state.lists is None or state.heads is None:
         return None
+    link = None if state.links is None else partial(_link, state, form, state.lists, state.links, slots)
     if len(slots) < TRIAL_QUERIES:
+        if link and former:
+            link(former)
         return former
     tried = sample_rows(slots, min(TRIAL_QUERIES, len(slots) // 4)).astype(np.int64)
     queries = codec.decode(form.from_planes(state.main.read(tried)))
     queries[np.vecdot(queries, queries) < MIN_LENGTH, 0] = 1
     trial = Trial(state.main, tried, form.query_terms(queries), state.make_scanner)
-    return tune(trial, state.lists, state.heads.planes, codec, recall, former)
+    return tune(trial, state.lists, state.heads.planes, codec, recall, former, link)
+
+
+def _link(
+    state: State, form: LinearForm, lists: Lists, links: LinkedLists, slots: NDArray[np.uint32], shortcuts: Shortcuts
+) -> None:
+    """Link the rows in `slots`, by searching for each with its own coordinates."""
+    segment, scanner = state.main.numbered(), state.make_scanner(shortcuts)
+
+    def neighbours(some: Ints) -> Ints:
+        coordinates, offsets = _points(form, segment.read(some))
+        terms = anchored_terms(coordinates, offsets, np.zeros_like(offsets), state.codec.metric)
+        if state.codec.metric == "l2":
+            terms.pulls[:] = 1
+        scores, found = (np.empty((len(some), NEIGHBOURS + 1), dtype) for dtype in (np.float32, np.int64))
+        scanner.search(terms, segment, segment.alive, False, scores, found)
+        return found
+
+    add_links(links, lists, np.sort(slots).astype(np.int64), neighbours)
+
+
+def _points(form: LinearForm, planes: Bytes) -> Points:
+    coordinates, (scales, offsets) = form.read(planes)
+    coordinates *= scales[:, None]
+    return coordinates, np.array(offsets, np.float32)
 
 
 def _with_lists(state: State, form: LinearForm, slots: list[Ints], result: State) -> tuple[State, Ints]:
@@ -69,9 +122,7 @@ def _with_lists(state: State, form: LinearForm, slots: list[Ints], result: State
     def read(rows: Ints) -> Points:
         split = rows.searchsorted(old)
         planes = np.vstack([state.main.read(slots[0][rows[:split]]), state.tail.read(slots[1][rows[split:] - old])])
-        coordinates, (scales, offsets) = form.read(planes)
-        coordinates *= scales[:, None]
-        return coordinates, offsets
+        return _points(form, planes)
 
     wanted = list_count(old + new, len(form.grid.stretch), state.codec.code_size)
     offsets_count, added = state.codec.metric != "l2", state.added_rows + new

@@ -51,7 +51,7 @@ class VectorIndex:
         """The memory of the rows, ids and partitions, without the codec's."""
         segments, lists = self._state.segments, self._state.lists
         arrays = (lists.starts, lists.tiles, lists.terms, lists.centre) if lists else ()
-        return sum(part.nbytes for part in (*segments, *arrays))
+        return sum(part.nbytes for part in (*segments, *arrays, self._state.links) if part is not None)
 
     def add(self, ids: ArrayLike, codes: ArrayLike) -> None:
         """Add `codes` [n, code_size] under `ids` [n], of which none is -1. An id may be used more than once."""

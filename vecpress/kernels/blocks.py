@@ -3,8 +3,8 @@
 Columns are sorted by importance and cut into spans of sixteen. Each span has its own stretch of memory, so reading
 the first few spans of many rows reads nothing else. The last span may be narrower; nothing is padded.
 
-A block's part of a span is a tile. Whole tiles past the head may be transposed, to hold row after row: they are
-read a row at a time, which then takes one cache line instead of four.
+A block's part of a span is a tile. The whole spans past the head may be transposed: their memory then holds row after
+row, since they are read a row at a time, and a row's bytes should fill few cache lines and one page.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats, Ints
 from vecpress.kernels.jit import inlined, kernel
-from vecpress.kernels.simd import Lanes, keep_loops_rolled, load, lower, prefetch, splat, store, upper
+from vecpress.kernels.simd import Lanes, join, keep_loops_rolled, load, lower, prefetch, splat, store, upper
 from vecpress.kernels.targets import lookup, transposed
 
 BLOCK = 16  # rows
@@ -34,7 +34,7 @@ class Rows(NamedTuple):
     terms: Floats  # [blocks, 2, BLOCK], scales and offsets
     id_words: NDArray[np.uint32]  # one word for each slot, or two if any id needs them
     alive: Bits
-    first_transposed: int  # the first span whose tiles are transposed
+    first_transposed: int  # the first span that is transposed
 
 
 @inlined
@@ -59,32 +59,48 @@ def _from_tile(data: Bytes, at: int, lane: Lanes) -> Lanes:
 
 
 @inlined
-def is_transposed(rows: Rows, columns: int, span: int) -> bool:
-    return (rows.first_transposed <= span) & (span < columns >> 4)
+def transposed_part(rows: Rows, columns: int, slot: int) -> tuple[int, int]:
+    """Where a row's transposed columns start in the data, and how many they are. With none, that is not positive."""
+    size = ((columns >> 4) - rows.first_transposed) * SPAN
+    return rows.first_transposed * len(rows.alive) * TILE_BYTES + slot * size, size
+
+
+@inlined
+def _four_rows(data: Bytes, at: int, size: int) -> Lanes:
+    front = join(load(data, at, SPAN), load(data, at + size, SPAN))
+    return join(front, join(load(data, at + 2 * size, SPAN), load(data, at + 3 * size, SPAN)))
+
+
+@inlined
+def as_tile(data: Bytes, at: int, size: int) -> Lanes:
+    """The tile of a transposed span, whose sixteen rows lie `size` apart."""
+    front = join(_four_rows(data, at, size), _four_rows(data, at + 4 * size, size))
+    back = join(_four_rows(data, at + 8 * size, size), _four_rows(data, at + 12 * size, size))
+    return transposed(join(front, back))
 
 
 @inlined
 def prefetch_row(rows: Rows, columns: int, slot: int) -> None:
+    """Start reading what the scan has not: the transposed columns, and the narrow span after them."""
     keep_loops_rolled()
-    for span in range(-(-columns // SPAN)):
-        at = tile_at(span, slot >> 4, len(rows.alive), columns)
-        if is_transposed(rows, columns, span):
-            prefetch(rows.data, at + (slot & 15) * SPAN)
-        else:
-            prefetch_tile(rows.data, at)
+    at, size = transposed_part(rows, columns, slot)
+    for line in range(at & -LINE, at + size, LINE):
+        prefetch(rows.data, line)
+    prefetch_tile(rows.data, tile_at(columns >> 4, slot >> 4, len(rows.alive), columns) * (columns & 15 > 0))
 
 
 @inlined
 def read_row(rows: Rows, columns: int, slot: int, row: Bytes) -> None:
-    """Copy a row's columns into `row`, which has room for whole spans."""
+    """Copy a row's columns into `row`, which is a LINE longer."""
     keep_loops_rolled()
-    lane = splat(np.uint8(slot & 15), LINE)
-    for span in range(-(-columns // SPAN)):
-        at = tile_at(span, slot >> 4, len(rows.alive), columns)
-        if is_transposed(rows, columns, span):
-            store(row, span * SPAN, load(rows.data, at + (slot & 15) * SPAN, SPAN))
-        else:
-            store(row, span * SPAN, _from_tile(rows.data, at, lane))
+    lane, stride, whole = splat(np.uint8(slot & 15), LINE), len(rows.alive) * TILE_BYTES, columns >> 4
+    for span in range(min(rows.first_transposed, whole)):
+        store(row, span * SPAN, _from_tile(rows.data, span * stride + (slot >> 4) * TILE_BYTES, lane))
+    at, size = transposed_part(rows, columns, slot)
+    for done in range(0, size, LINE):
+        store(row, rows.first_transposed * SPAN + done, load(rows.data, at + done, LINE))
+    if columns & 15:
+        store(row, whole * SPAN, _from_tile(rows.data, tile_at(whole, slot >> 4, len(rows.alive), columns), lane))
 
 
 @kernel
@@ -107,15 +123,22 @@ def read_rows(
 
 
 @kernel
-def transpose_tiles(tiles: Bytes) -> None:
-    for at in range(0, len(tiles), TILE_BYTES):
-        store(tiles, at, transposed(load(tiles, at, TILE_BYTES)))
-
-
-@kernel
-def write_rows(data: Bytes, blocks: int, order: Order, slots: Ints, planes: Bytes) -> None:
+def write_rows(
+    data: Bytes,
+    terms: Floats,
+    id_words: NDArray[np.uint32],
+    alive: Bits,
+    first_transposed: int,
+    order: Order,
+    slots: Ints,
+    planes: Bytes,
+) -> None:
+    rows = Rows(data, terms, id_words, alive, first_transposed)
     for row in range(len(slots)):
+        start, size = transposed_part(rows, len(order), slots[row])
         for first in range(0, len(order), SPAN):
-            at = tile_at(first // SPAN, slots[row] >> 4, blocks, len(order)) + (slots[row] & 15)
+            at, stride = tile_at(first // SPAN, slots[row] >> 4, len(alive), len(order)) + (slots[row] & 15), BLOCK
+            if 0 <= first - first_transposed * SPAN < size:
+                at, stride = start + first - first_transposed * SPAN, 1
             for column in range(min(SPAN, len(order) - first)):
-                data[np.uint64(at + column * BLOCK)] = planes[row, order[np.uint64(first + column)]]
+                data[np.uint64(at + column * stride)] = planes[row, order[np.uint64(first + column)]]

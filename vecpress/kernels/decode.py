@@ -12,24 +12,37 @@ from numpy.typing import NDArray
 
 from vecpress.arrays import Bytes, Floats
 from vecpress.kernels.blocks import Order
-from vecpress.kernels.jit import inlined, kernel
+from vecpress.kernels.jit import inlined, kernel, step
 from vecpress.kernels.matrix import aligned_zeros
 from vecpress.kernels.planes import GROUP, Grid
-from vecpress.kernels.simd import Lanes, convert, join, keep_loops_rolled, load, load_word, multiply_add, splat, store
+from vecpress.kernels.simd import (
+    Lanes,
+    convert,
+    item,
+    join,
+    keep_apart,
+    keep_loops_rolled,
+    load,
+    load_word,
+    multiply_add,
+    splat,
+    store,
+    total,
+)
 
 RUN = 4  # groups
 HALF = 16  # of a run's coordinates
 RUN_WIDTH = RUN * GROUP
 SHIFTS = np.arange(HALF, dtype=np.int32)
 # The columns of `Decoder.runs`, and those of `Decoder.shapes` after the stretch.
-FIRST, DEPTH, STATE_SHIFT = range(3)
-MIDDLE, BEND = RUN_WIDTH, RUN_WIDTH + 1
+FIRST, END, LOWEST, STATE_SHIFT = range(4)  # the first coordinate, the word after the last, the last word's place
+MIDDLE, BEND, SHAPE = RUN_WIDTH, RUN_WIDTH + 1, RUN_WIDTH + HALF
 
 
 class Decoder(NamedTuple):
-    runs: NDArray[np.uint32]  # [runs, 3]
+    runs: NDArray[np.uint32]  # [runs, 4]
     places: NDArray[np.uint32]  # [words], where in a row each starts; run by run, the highest plane first
-    shapes: Floats  # [runs, 48]; the stretch is zero past the end of a run
+    shapes: Floats  # [runs, SHAPE]; the stretch is zero past the end of a run
     digits: Floats
     parity: NDArray[np.uint64]
 
@@ -56,13 +69,14 @@ def new_decoder(grid: Grid, order: Order) -> Decoder:
     runs = runs_of(grid)
     firsts, sizes = np.array([(run.start, len(run)) for run in runs]).T
     depths, lanes = grid.depths[firsts].astype(np.int64), np.arange(RUN_WIDTH)
-    shapes = aligned_zeros((len(runs), RUN_WIDTH + HALF), np.float32)
+    shapes = aligned_zeros((len(runs), SHAPE), np.float32)
     stretch = grid.stretch.take(firsts[:, None] * GROUP + lanes, mode="clip")
     shapes[:, :RUN_WIDTH] = stretch * (lanes < sizes[:, None] * GROUP)
     shapes[:, MIDDLE], shapes[:, BEND] = (2 ** (depths + bool(len(grid.parity))) - 1) / 2, -grid.bends[firsts]
+    places, ends = np.argsort(order)[[word.start for word in words_of(grid)]], depths.cumsum()
     return Decoder(
-        np.stack([firsts * GROUP, depths, RUN_WIDTH + 8 * (sizes - 1)], axis=1).astype(np.uint32),
-        np.argsort(order)[[word.start for word in words_of(grid)]].astype(np.uint32),
+        np.stack([firsts * GROUP, ends, places[ends - 1], RUN_WIDTH + 8 * (sizes - 1)], axis=1).astype(np.uint32),
+        places.astype(np.uint32),
         shapes,
         grid.digits,
         grid.parity,
@@ -76,43 +90,49 @@ def _with_plane(levels: Lanes, word: np.uint32) -> Lanes:
 
 
 @inlined
-def decode_run(row: Bytes, run: int, word: int, state: int, decoder: Decoder) -> tuple[Lanes, Lanes, int]:
+def decode_run(
+    row: Bytes, run: int, word: np.int64, state: np.int64, decoder: Decoder
+) -> tuple[Lanes, Lanes, np.int64]:
     """Both halves of a run whose first word is `word`, and the trellis state after it. `row` has 3 bytes to spare."""
     keep_loops_rolled()
-    shape, digits, parity = decoder.shapes[run], decoder.digits, decoder.parity
+    runs, shapes, digits, parity, shape = decoder.runs, decoder.shapes, decoder.digits, decoder.parity, run * SHAPE
+    at = np.int64(item(runs, 4 * run + LOWEST))
     if len(digits):
-        at = decoder.places[np.uint64(word)]
-        low = join(load(digits, row[at] * GROUP, GROUP), load(digits, row[at + np.uint32(1)] * GROUP, GROUP))
-        at += np.uint32(2)
-        high = join(load(digits, row[at] * GROUP, GROUP), load(digits, row[at + np.uint32(1)] * GROUP, GROUP))
+        low = join(load(digits, item(row, at) * GROUP, GROUP), load(digits, item(row, at + 1) * GROUP, GROUP))
+        high = join(load(digits, item(row, at + 2) * GROUP, GROUP), load(digits, item(row, at + 3) * GROUP, GROUP))
     else:
-        levels, plane = splat(np.int32(0), HALF), np.uint32(0)
-        for index in range(word, word + decoder.runs[run, DEPTH]):
-            plane = load_word(row, decoder.places[np.uint64(index)])
-            levels = _with_plane(levels, plane)
+        levels = splat(np.int32(0), HALF)
+        while word < item(runs, 4 * run + END):
+            levels = _with_plane(levels, load_word(row, item(decoder.places, word)))
+            word += 1
         if len(parity):
-            entry = parity[0, np.uint8(plane)] ^ parity[1, np.uint8(plane >> 8)] ^ parity[2, np.uint8(plane >> 16)]
-            entry = entry ^ parity[3, np.uint8(plane >> 24)] ^ parity[RUN, np.uint8(state)]
+            entry = item(parity, item(row, at)) ^ item(parity, 256 + item(row, at + 1))
+            entry ^= item(parity, 512 + item(row, at + 2)) ^ item(parity, 768 + item(row, at + 3))
+            entry ^= item(parity, RUN * 256 + (state & 255))
             levels = _with_plane(levels, np.uint32(entry))
-            state = int(np.int64(entry >> decoder.runs[run, STATE_SHIFT]))
-        low = convert(levels & 0xFFFF, np.float32) - shape[MIDDLE]
-        high = convert(levels >> 16, np.float32) - shape[MIDDLE]
+            state = np.int64(entry >> item(runs, 4 * run + STATE_SHIFT))
+        low = convert(levels & 0xFFFF, np.float32) - item(shapes, shape + MIDDLE)
+        high = convert(levels >> 16, np.float32) - item(shapes, shape + MIDDLE)
         if len(parity):
-            low, high = low / (low * low * shape[BEND] + 1), high / (high * high * shape[BEND] + 1)
-    return low * load(shape, 0, HALF), high * load(shape, HALF, HALF), state
+            bend = item(shapes, shape + BEND)
+            low, high = low / (low * low * bend + 1), high / (high * high * bend + 1)
+    return low * load(shapes, shape, HALF), high * load(shapes, shape + HALF, HALF), state
 
 
-@inlined
-def product(row: Bytes, weights: Floats, decoder: Decoder) -> Lanes:
-    """Partial sums of a row's coordinates times `weights` [width + RUN_WIDTH]."""
+@step
+def product(row: Bytes, weights: Floats, decoder: Decoder) -> np.float32:
+    """The sum of a row's coordinates times `weights` [width + RUN_WIDTH]."""
+    keep_loops_rolled()
+    keep_apart()
     sums = more = splat(np.float32(0), HALF)
-    word = state = 0
+    word = state = np.int64(0)
     for run in range(len(decoder.runs)):
         low, high, state = decode_run(row, run, word, state, decoder)
-        sums = multiply_add(low, load(weights, decoder.runs[run, FIRST], HALF), sums)
-        more = multiply_add(high, load(weights, decoder.runs[run, FIRST] + HALF, HALF), more)
-        word += decoder.runs[run, DEPTH]
-    return sums + more
+        first = item(decoder.runs, 4 * run + FIRST)
+        sums = multiply_add(low, load(weights, first, HALF), sums)
+        more = multiply_add(high, load(weights, first + HALF, HALF), more)
+        word = np.int64(item(decoder.runs, 4 * run + END))
+    return np.float32(total(sums + more))
 
 
 class Coordinates:
@@ -146,8 +166,8 @@ def _decode(
     for index in range(len(planes)):
         for column in range(len(order)):
             row[column] = planes[index, order[column]]
-        word = state = 0
+        word = state = np.int64(0)
         for run in range(len(runs)):
             low, high, state = decode_run(row, run, word, state, decoder)
             store(flat, index * width + runs[run, FIRST], join(low, high))
-            word += runs[run, DEPTH]
+            word = np.int64(runs[run, END])

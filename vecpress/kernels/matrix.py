@@ -43,9 +43,9 @@ class Matrix:
 
     def __init__(self, entries: NDArray[np.int16], scales: Floats | float = 1 / UNIT) -> None:
         dim, self.width = entries.shape
-        self._tiles = as_tiles(np.pad(entries.T, ((0, 0), (0, padded(dim) - dim))))
-        self._scales = np.zeros(padded(self.width), np.float32)
-        self._scales[: self.width] = scales
+        self.tiles = as_tiles(np.pad(entries.T, ((0, 0), (0, padded(dim) - dim))))
+        self.scales = np.zeros(padded(self.width), np.float32)
+        self.scales[: self.width] = scales
 
     @classmethod
     def of(cls, matrix: Floats) -> "Matrix":
@@ -57,17 +57,17 @@ class Matrix:
         count, dim = vectors.shape
         if dim % LANES:
             vectors = np.pad(vectors, ((0, 0), (0, padded(dim) - dim)))
-        if vectors.shape[1] != 2 * self._tiles.shape[1]:
+        if vectors.shape[1] != 2 * self.tiles.shape[1]:
             raise ValueError(f"vectors of dimension {dim} do not fit the matrix")
-        products = np.empty((count, len(self._scales)), np.float32)
+        products = np.empty((count, len(self.scales)), np.float32)
         words = np.empty((count, vectors.shape[1] // 2), np.int32)
-        sums = np.empty((count, len(self._tiles) * TILE), np.int32)
-        _apply(contiguous(vectors, np.float32), self._tiles, self._scales, words, sums, products)
-        return products if self.width == len(self._scales) else np.ascontiguousarray(products[:, : self.width])
+        sums = np.empty((count, len(self.tiles) * TILE), np.int32)
+        apply_matrix(contiguous(vectors, np.float32), self.tiles, self.scales, words, sums, products)
+        return products if self.width == len(self.scales) else np.ascontiguousarray(products[:, : self.width])
 
 
 @kernel
-def _apply(vectors: Floats, tiles: Any, scales: Floats, words: Any, sums: Any, products: Floats) -> None:
+def apply_matrix(vectors: Floats, tiles: Any, scales: Floats, words: Any, sums: Any, products: Floats) -> None:
     for row in range(len(vectors)):
         factor = np.float32(UNIT) / max(np.sqrt(inner(vectors[row], vectors[row])), np.float32(1e-18))
         products[row, 0] = factor

@@ -11,17 +11,20 @@ from vecpress.kernels.plan import (
     CONSTANT,
     FLOOR,
     HELD,
+    HITS,
     LENGTH,
     MEAN,
     PENDING,
     PULL,
     QUEUE,
+    RATIO,
     RESCORED,
     SLACK,
+    VOTERS,
     Plan,
     Scratch,
 )
-from vecpress.kernels.simd import Lanes, keep_loops_rolled, largest, load, prefetch, store, total, where
+from vecpress.kernels.simd import Lanes, keep_loops_rolled, largest, load, prefetch, store, where
 from vecpress.kernels.top import LANES, NOTHING, best_index, offer, take_best
 
 CLOSE_CALL = 0.4  # of the margin
@@ -33,7 +36,7 @@ def _rescore(rows: Rows, plan: Plan, scratch: Scratch, query: int, place: int, s
     slot, numbers = scratch.queue[place], scratch.numbers[query]
     scale = rows.terms[slot >> 4, 0, slot & 15]
     read_row(rows, plan.columns, slot, scratch.planes)
-    score = total(product(scratch.planes, scratch.weights[query], plan.decoder)) * scale
+    score = product(scratch.planes, scratch.weights[query], plan.decoder) * scale
     score += numbers[PULL] * rows.terms[slot >> 4, 1, slot & 15]
     scratch.counts[query, RESCORED] += 1
     if score + numbers[CONSTANT] >= scores[0]:
@@ -42,6 +45,9 @@ def _rescore(rows: Rows, plan: Plan, scratch: Scratch, query: int, place: int, s
         else:
             id_ = np.int64(rows.id_words[2 * slot]) | np.int64(rows.id_words[2 * slot + 1]) << 32
         offer(scores, ids, len(ids), score + numbers[CONSTANT], id_)
+        scratch.queue[QUEUE + scratch.counts[query, HITS] % VOTERS] = slot
+        scratch.counts[query, HITS] += 1
+        prefetch(plan.links.lists, slot * plan.links.lists.shape[1])
     # A score that comes near its bound shows that the head errs more on this query than on most.
     margin, excess = scratch.scales[query, -1] * scale, score - scratch.floats[place]
     numbers[SLACK] = max(numbers[SLACK], min(excess + margin * CLOSE_CALL, 2 * margin))
@@ -107,5 +113,16 @@ def settle(rows: Rows, plan: Plan, scratch: Scratch, query: int, scores: Floats,
     if counts[HELD] > (0 if finish else PENDING * 3 // 4):
         _rescore_held(rows, plan, scratch, query, scores, ids, np.float32(0))
         counts[HELD] = 0
-    kth = (scores[0] - numbers[CONSTANT] - numbers[MEAN]) / numbers[LENGTH]
-    numbers[BAR] = plan.ratio * kth if kth > 0 else -3e38  # above the padding lists' bound
+    set_bar(numbers, scores)
+
+
+@inlined
+def kth_bound(numbers: Floats, scores: Floats) -> np.float32:
+    """A query's kth score so far, as list bounds count it."""
+    return np.float32((scores[0] - numbers[CONSTANT] - numbers[MEAN]) / numbers[LENGTH])
+
+
+@inlined
+def set_bar(numbers: Floats, scores: Floats) -> None:
+    kth = kth_bound(numbers, scores)
+    numbers[BAR] = numbers[RATIO] * kth if kth > 0 else -3e38  # above the padding lists' bound

@@ -30,7 +30,7 @@ class Anchor:
         count = len(vectors)
         rest = np.empty((count, len(self.vector)), np.float32)
         along, energy = np.empty(count, np.float32), np.empty(count, np.float32)
-        if not _split(vectors, METRICS[self.metric], self.vector, rest, along, energy):
+        if not split_rows(vectors, METRICS[self.metric], self.vector, rest, along, energy):
             checked_lengths(vectors, self.metric)
         return rest, along, energy
 
@@ -45,7 +45,7 @@ def inner(left: Floats, right: Floats) -> np.float32:
 
 
 @kernel
-def _split(vectors: Floats, metric: int, anchor: Floats, rest: Floats, along: Floats, energy: Floats) -> bool:
+def split_rows(vectors: Floats, metric: int, anchor: Floats, rest: Floats, along: Floats, energy: Floats) -> bool:
     usable = True
     for index in range(len(vectors)):
         row = rest[index]

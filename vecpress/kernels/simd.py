@@ -109,6 +109,13 @@ load_words = primitive(
 )(_load)
 
 
+@primitive(lambda array, index: array.dtype)
+def item(context: Any, builder: Any, signature: Any, array: Any, index: Any) -> Any:
+    """One element, counted through all axes. Unlike a subscript it needs no stride, and no test for a sign."""
+    address = _address(context, builder, signature, array, index, Vector(signature.return_type, 1))
+    return builder.load(builder.bitcast(address, context.get_value_type(signature.return_type).as_pointer()))
+
+
 @primitive(lambda array, index: types.uint32)
 def load_word(context: Any, builder: Any, signature: Any, array: Any, index: Any) -> Any:
     """Four bytes as one number."""
@@ -132,6 +139,13 @@ def prefetch(context: Any, builder: Any, signature: Any, array: Any, index: Any)
 def keep_loops_rolled(context: Any, builder: Any, signature: Any) -> None:
     """For the calling function. Its loops are short, so an unrolled one would spend its time on the remainder."""
     builder.function.attributes.add("optsize")
+
+
+@primitive(lambda: types.void)
+def keep_apart(context: Any, builder: Any, signature: Any) -> None:
+    """Never inline the calling function, whose loops need the registers that its caller would take."""
+    builder.function.attributes.discard("alwaysinline")  # Numba hands that down from an inlined caller
+    builder.function.attributes.add("noinline")
 
 
 @primitive(lambda number, lanes: Vector(types.unliteral(number), lanes.literal_value))
