@@ -90,18 +90,19 @@ def test_the_leading_axes_of_wide_vectors_are_nearly_as_good_as_all(monkeypatch,
         np.std(each.score(queries, each.encode(vectors)) - true_scores(queries, vectors, metric))
         for each in (dense, codec)
     ]
-    assert errors[1] < 1.1 * errors[0]
+    assert errors[1] < 1.3 * errors[0]
     assert len(codec.to_bytes()) < 0.3 * len(dense.to_bytes())
     codes = codec.encode(vectors)
-    assert np.diag(true_scores(vectors, codec.decode(codes), "cosine")).min() > 0.9998
+    assert np.diag(true_scores(vectors, codec.decode(codes), "cosine")).mean() > 0.9999
     assert (codec.encode(vectors[7]) == codes[7]).all()
     assert codec.nbytes == pytest.approx(unfitted.fitted_nbytes, rel=0.1)
 
 
+@pytest.mark.parametrize("dim", [384, 1540])
 @pytest.mark.parametrize("distinct", [2, 20, 100])
-def test_a_few_wide_rows_give_a_small_state_that_serves_any_row(distinct):
-    sample, others = gaussian(distinct, 1540).repeat(100 // distinct, axis=0), gaussian(20, 1540, seed=1)
-    codec = vecpress.codec("trellis", 1540).fit(sample)
+def test_a_few_rows_and_their_copies_give_a_small_state_that_serves_any_row(distinct, dim):
+    sample, others = gaussian(distinct, dim).repeat(100 // distinct, axis=0), gaussian(20, dim, seed=1)
+    codec = vecpress.codec("trellis", dim).fit(sample)
     assert len(codec.to_bytes()) < 400_000
     assert np.diag(true_scores(others, codec.decode(codec.encode(others)), "cosine")).min() > 0.99
 

@@ -18,18 +18,16 @@ ROWS, DIM = 16_000, 256
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-def tagged(rows, seed=0, world=0):
-    """Each row blends three of many themes, so its neighbours lie in several lists, as those of real texts do."""
-    random = np.random.default_rng(seed)
-    themes = gaussian(2000, DIM, 100 + world) * np.arange(8, DIM + 8, dtype=np.float32) ** -0.4
-    blend = (themes[random.integers(2000, size=(rows, 3))] * np.float32([1, 0.7, 0.5])[:, None]).sum(axis=1)
-    return unit_rows(blend)
+def spread(rows, seed=0, world=0):
+    """Rows on a curved surface without gaps, so that a row's neighbours lie in several lists, as with real texts."""
+    features = np.sin(gaussian(rows, 14, seed) @ gaussian(14, DIM, 100 + world) / 3 + gaussian(1, DIM, 99))
+    return unit_rows(features - features.mean(axis=0))
 
 
 def linked_index(metric="cosine"):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tuning, "LINKED_ROWS", 0)
-        index, codes = filled("trellis:bits=6", tagged(ROWS), metric)
+        index, codes = filled("trellis:bits=6", spread(ROWS), metric)
         index.optimize()
     assert index._state.links is not None
     return index, codes
@@ -51,7 +49,7 @@ def scanned_blocks(index, queries, **options):
 @pytest.mark.parametrize("metric", ["cosine", "l2"])
 def test_links_save_work_and_keep_recall_and_memory(metric):
     index, _ = linked_index(metric)
-    queries = tagged(300, seed=1)
+    queries = spread(300, seed=1)
     assert shortcut_recall(index, queries) >= 0.975
     assert index.nbytes <= 1.15 * ROWS * (index.codec.code_size + 8)
     with_links = scanned_blocks(index, queries)
@@ -62,19 +60,20 @@ def test_links_save_work_and_keep_recall_and_memory(metric):
 @pytest.mark.parametrize("k", [1, 4, 100])
 @pytest.mark.parametrize("noise", [0, 0.05, 0.2])
 def test_any_k_and_strange_queries_keep_recall(linked, k, noise):
-    assert shortcut_recall(linked[0], tagged(300, seed=1) + noise * gaussian(300, DIM), k) >= 0.97
+    count = 100 + 1500 // k
+    assert shortcut_recall(linked[0], spread(count, seed=1) + noise * gaussian(count, DIM), k) >= 0.975
 
 
 @pytest.mark.parametrize("share", [0.5, 0.1])
 def test_filters_keep_recall(linked, share):
     chosen = np.flatnonzero(np.random.default_rng(0).random(ROWS) < share)
-    assert shortcut_recall(linked[0], tagged(300, seed=1), selection=linked[0].select(chosen)) >= 0.975
+    assert shortcut_recall(linked[0], spread(300, seed=1), selection=linked[0].select(chosen)) >= 0.975
 
 
 def test_a_search_resumed_from_another_index_keeps_recall(linked):
-    index, queries = linked[0], tagged(300, seed=1)
+    index, queries = linked[0], spread(300, seed=1)
     other = VectorIndex(index.codec)
-    other.add(ROWS + np.arange(8000), index.codec.encode(tagged(8000, seed=2)))
+    other.add(ROWS + np.arange(8000), index.codec.encode(spread(8000, seed=2)))
     found, truth = (
         index.search(queries, 10, exact=exact, resume=other.search(queries, 10))[1] for exact in (False, True)
     )
@@ -83,21 +82,28 @@ def test_a_search_resumed_from_another_index_keeps_recall(linked):
 
 def test_a_resumed_search_that_no_list_can_improve_scans_nothing(linked):
     best = np.full((1, 10), 9, np.float32), np.arange(10)[None]
-    assert scanned_blocks(linked[0], tagged(5, seed=1), resume=best) == 0
+    assert scanned_blocks(linked[0], spread(20, seed=1), resume=best) == 0
     assert (best[1] == np.arange(10)).all()
 
 
 def test_links_follow_added_and_removed_rows_and_are_saved(linked):
     index = pickle.loads(pickle.dumps(linked[0]))
-    for round_ in range(4):
-        rows = tagged(1100, seed=10 + round_, world=round_ % 2)
-        index.add(ROWS + round_ * 1100 + np.arange(1100), index.codec.encode(rows))
-        index.remove(round_ * 1000 + np.arange(1000))
-        for world in (0, 1):
-            assert shortcut_recall(index, tagged(200, seed=1, world=world)) >= 0.97
-    assert len(index._state.links) == index._state.main.count
-    copy, queries = pickle.loads(pickle.dumps(index)), tagged(50, seed=1)
-    np.testing.assert_array_equal(copy.search(queries, 10)[1], index.search(queries, 10)[1])
+    queries = spread(200, seed=1)
+    for round_, count in enumerate((1100, 1100, 300)):
+        index.add(ROWS + round_ * 1100 + np.arange(count), index.codec.encode(spread(count, seed=10 + round_)))
+        index.remove(round_ * 500 + np.arange(500 if count > 300 else 5000))
+        assert shortcut_recall(index, queries) >= 0.97
+        assert len(index._state.links) == index._state.main.count == len(index)
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(index)).search(queries, 10)[1], index.search(queries, 10)[1]
+    )
+
+
+def test_recall_holds_for_a_new_topic(linked):
+    index = pickle.loads(pickle.dumps(linked[0]))
+    index.add(ROWS + np.arange(1100), index.codec.encode(spread(1100, world=1)))
+    for world in (0, 1):
+        assert shortcut_recall(index, spread(200, seed=1, world=world)) >= 0.97
 
 
 def test_a_link_to_no_list_is_refused(linked):

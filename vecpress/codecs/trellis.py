@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import xxhash
 
 from vecpress.arrays import MAX_LENGTH, MIN_LENGTH, Bytes, Floats, sample_rows, unit_rows
 from vecpress.blobs import checked_array
@@ -116,6 +117,8 @@ class Trellis(Codec):
     def _fit(self, sample: Floats, queries: Floats | None) -> Self:
         if self.dim > MAX_FITTED_DIM:
             raise InputError(f"trellis can be fitted up to dimension {MAX_FITTED_DIM:,}: use it unfitted")
+        places = list({xxhash.xxh3_64_intdigest(row.data): place for place, row in enumerate(sample)}.values())
+        sample = sample[places] if len(places) < len(sample) else sample  # copies are no evidence for their axes
         mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
         is_wide = self._most_axes < self.dim
         sample = sample_rows(sample, LEADING_ROWS) if is_wide else sample
