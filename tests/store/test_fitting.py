@@ -9,6 +9,8 @@ import pytest
 import vecpress
 from tests.store.dict_adapter import DictAdapter
 from tests.vectors import clustered, gaussian, wordnet
+from vecpress import blobs
+from vecpress.adapters import format_1
 from vecpress.errors import StorageError
 from vecpress.store import fitter, fitting
 from vecpress.testing.model import exact_scores, recall
@@ -53,6 +55,32 @@ def test_real_embeddings_from_empty_get_four_bits(index):
 def test_awkward_vectors_keep_their_recall(vectors, metric, with_sample):
     store = vecpress.open(metric=metric, sample=vectors[:1000] if with_sample else None)
     assert recall_of(grow(store, vectors[:3000]), vectors[3000:], vectors[:3000]) >= 0.95
+
+
+@pytest.mark.parametrize("noise", [1e-4, 1e-3, 1e-2])
+@pytest.mark.parametrize("copies_first", [True, False])
+def test_near_copies_keep_no_other_rows_from_shrinking(noise, copies_first):
+    real = wordnet().astype(np.float32)
+    copies = real[np.arange(1000) % 10] + noise * gaussian(1000, 384)
+    vectors, store = np.vstack([copies, real[10:3800]]), vecpress.open()
+    store.load(range(first := 1000 if copies_first else len(vectors)), vectors[:first])
+    codecs = grow(store, vectors, first).info()["codecs"]
+    assert sum(each["rows"] for each in codecs if each["code_size"] <= 240) >= 3750
+    best = exact_scores(real[3800:], vectors)
+    found = np.take_along_axis(best, np.array([[hit.id for hit in hits] for hits in store.search(real[3800:])]), 1)
+    assert np.mean(found >= np.sort(best)[:, [-10]] - 2 * noise) >= 0.95
+
+
+def test_a_format_1_store_without_a_sample_shrinks_from_then_on():
+    vectors, adapter = wordnet().astype(np.float32), DictAdapter()
+    unfitted = np.frombuffer(vecpress.codec("trellis:bits=8", 384).to_bytes(), np.uint8)
+    adapter.save(*format_1.convert(blobs.pack("store", {"model": None}, {"codec": unfitted}), None)[:2])
+    codecs = grow(vecpress.Store(adapter), vectors[:2200]).info()["codecs"]
+    assert [(each["code_size"], each["rows"] > 2190) for each in codecs] == [
+        (384, False),
+        (codecs[1]["code_size"], True),
+    ]
+    assert codecs[1]["code_size"] <= 216
 
 
 def test_one_row_at_a_time_leaves_few_waiting():

@@ -25,6 +25,7 @@ from vecpress.store.settings import Settings
 from vecpress.store.watcher import Watcher
 
 SAMPLE_ALLOWANCE = 2**20  # the bytes of fitted state that `sample=` may cost before any row pays for them
+LARGER = 1.15  # times a new codec's bytes, beyond which an old one is not used again
 MAX_RAISE = 1.5  # of an old codec's usual error, when it turns out to keep the recall of new rows
 GROWTH_NOISE = 0.03  # between two trials of one route on rows of one kind
 RECODING = "recoding"  # among the manifest's measures, from a fit until the rows that waited for it are coded
@@ -85,7 +86,7 @@ class Fitter:
         self._codebook, self._finder, self._settings = codebook, finder, settings
         self._adapter = finder.adapter
         self._waiting: int | None = None  # counted once; then this handle's writes are added
-        self._left = 0  # waiting after the last fit
+        self._left = 0  # still waiting after the last fit. The next is tried when twice as many do
         self._fitting = threading.Lock()
         self.watcher = Watcher(self._adapter, codebook)
 
@@ -176,18 +177,18 @@ class Fitter:
         if self._adapter.is_busy() or not self._fitting.acquire(blocking=False):
             return [None] * len(arriving)
         try:
-            known = self._codebook.manifest.codecs
-            ids = self._finder.waiting()
-            self._waiting = len(ids)
-            if self._codebook.reload().codecs != known or len(ids) + len(arriving) >= self._enough(is_bulk):
+            known, ids = self._codebook.manifest.codecs, self._finder.waiting()
+            is_fitted_elsewhere = self._codebook.reload().codecs != known
+            if not is_fitted_elsewhere and len(ids) + len(arriving) < self._enough(is_bulk):  # some were replaced
+                self._waiting = len(ids)
+                return [None] * len(arriving)
+            if not is_fitted_elsewhere:
                 sample = np.vstack([self._floats(ids), sample_rows(arriving, fitting.MAX_SAMPLE)])
-                if self._codebook.manifest.codecs == known:  # or else another client has just fitted one
-                    self._choose(sample)
-                    self._measure_route(sample)
-                self._waiting = self._recode(ids)
+                self._choose(sample)
+                self._measure_route(sample)
+            self._waiting = self._recode(ids)
             codes = self._codebook.encode_suited(arriving)
-            self._left = min(self._waiting + codes.count(None), len(ids) + len(arriving))
-            self._left *= self._codebook.manifest.codecs == known or self._left >= self._enough(False)
+            self._left = 0 if is_fitted_elsewhere else self._waiting + codes.count(None)
             return codes
         finally:
             self._fitting.release()
@@ -207,8 +208,9 @@ class Fitter:
             log.warning("%s: rows stay floats, as the codec cannot be fitted to them: %s", location, error)
             return
         trial, _ = self.plan.split(sample)
-        old = min(map(trial.run, coders), key=lambda tried: tried.loss, default=None)
         is_full = len(coders) >= fitting.MAX_CODECS
+        as_small = [coder for coder in coders if is_full or new is None or coder.size <= LARGER * new.coder.size]
+        old = min(map(trial.run, as_small), key=lambda tried: tried.loss, default=None)
         tolerated = (new.loss if new else 0) + (self.plan.allowed_loss if is_full else fitting.REUSE_LOSS)
         if old and old.usual_error is not None and old.loss <= tolerated:
             usual = self._codebook.manifest.codecs[old.coder.tag.hex()].usual_error or old.usual_error

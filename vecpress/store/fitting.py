@@ -21,8 +21,10 @@ CODEC_SHARE, INDEX_SHARE = 0.6, 0.4
 BITS = (1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8)  # a dimension
 USUAL_BITS = 4  # the least, unless the user gave a recall
 LOSS_A_BIT = 0.57  # the share of the loss that remains with one more bit; it was 0.5 to 0.62 for three models
+# A row whose fifth neighbour among a thousand is this much nearer than the median row's, in squared distance, is one
+# of many near-copies. No code keeps their order, and they must not cost all the other rows their compression.
+NEAR_COPY, COPY_ROWS, COPY_NEIGHBOUR = 0.1, 1024, 5
 LOSS_GROWTH = 0.04  # the loss grows with about this power of the rows
-FINEST = "float16"  # for rows that lie too close together for 8 bits
 
 MIN_SAMPLE = 256  # fewer rows cannot show how fine a codec must be
 MIN_LOAD = 1000  # a bulk load of fewer says too little about the rows to come
@@ -123,30 +125,9 @@ class Plan:
             return math.inf
         return sum(part.fitted_nbytes for part in self._parts) / max(saved, 1)
 
-    def fit(self, sample: Floats, others: Floats | None = None) -> Fit | None:
-        """Codecs for rows like `sample` [n, dim]; None if no code keeps their recall.
-
-        `others` [m, dim] are fitted to as well, so that the codec suits more, but it is not judged on them.
-        """
-        if self.is_fixed or len(sample) < MIN_SAMPLE:
-            coder = self._fitted(self.codec, sample)
-            rows = sample_rows(sample, HELD_ROWS)
-            if coder.tag == FLOAT_TAG:
-                return Fit(coder)
-            if len(rows) >= MIN_SAMPLE:
-                return Trial(rows, self.codec.metric).run(coder)
-            return Fit(coder, float(np.median(coder.errors(rows, coder.encode(rows)))))
-        is_slow = self.codec.fitted_nbytes > REFIT_BYTES
-        trial, rest = self.split(sample, 4 if is_slow else 2)
-        whole = sample if others is None else np.vstack([sample, others])
-        rest = rest if others is None else np.vstack([rest, others])
-        if self.is_named:
-            tried = trial.run(self._fitted(self.codec, rest if len(rest) >= MIN_SAMPLE else whole))
-        elif (tried := self._smallest_enough(trial, rest)).loss > self.allowed_loss:
-            return None
-        if is_slow or not tried.coder.codec.learns:
-            return tried
-        return tried._replace(coder=self._fitted(self.codec if self.is_named else tried.coder.codec, whole, True))
+    def fit(self, sample: Floats) -> Fit | None:
+        """Codecs for rows like `sample` [n, dim]; None if no code keeps their recall."""
+        return self._fit(sample if self.is_named else self._without_near_copies(sample, sample))
 
     def refit(self, sample: Floats, stored: Floats, room: int) -> Fit | None:
         """`fit`, for a store whose rows have moved on from those `stored` [m, dim], and so may move on again.
@@ -154,7 +135,8 @@ class Plan:
         Each further codec slows a search. So where a code may have `room` for it, half a bit more buys a codec that is
         fitted to noise in every direction as well, and suits later topics too.
         """
-        narrow = self.fit(sample, stored)
+        sample, stored = (self._without_near_copies(rows, sample) for rows in (sample, stored))
+        narrow = self._fit(sample, stored)
         if narrow is None or self.is_named or narrow.coder.codec.name != DEFAULT_CODEC:
             return narrow
         bits = narrow.coder.codec.setting("bits") + BROAD_BITS
@@ -172,6 +154,41 @@ class Plan:
         held, rest = np.split(shuffled, [min(HELD_ROWS, len(sample) // parts)])
         return Trial(held, self.codec.metric), rest
 
+    def _fit(self, sample: Floats, others: Floats | None = None) -> Fit | None:
+        """`others` [m, dim] are fitted to as well, so that the codec suits more, but it is not judged on them."""
+        if self.is_fixed or len(sample) < MIN_SAMPLE:
+            coder = self._fitted(self.codec, sample)
+            rows = sample_rows(sample, HELD_ROWS)
+            if coder.tag == FLOAT_TAG:
+                return Fit(coder)
+            if len(rows) >= MIN_SAMPLE:
+                return Trial(rows, self.codec.metric).run(coder)
+            return Fit(coder, float(np.median(coder.errors(rows, coder.encode(rows)))))
+        is_slow = self.codec.fitted_nbytes > REFIT_BYTES
+        trial, rest = self.split(sample, 4 if is_slow else 2)
+        whole = sample if others is None else np.vstack([sample, others])
+        rest = rest if others is None else np.vstack([rest, others])
+        if self.is_named:
+            tried = trial.run(self._fitted(self.codec, rest if len(rest) >= MIN_SAMPLE else whole))
+        elif (tried := self._smallest_enough(trial, rest)).loss > self.allowed_loss:
+            return None
+        if is_slow:
+            return tried
+        return tried._replace(coder=self._fitted(self.codec if self.is_named else tried.coder.codec, whole, True))
+
+    def _without_near_copies(self, rows: Floats, usual: Floats) -> Floats:
+        """`rows` [n, dim] without those that crowd together much more than the median of the `usual` rows does."""
+        if min(len(rows), len(usual)) < 2 * MIN_SAMPLE:
+            return rows
+        compared = unit_rows if self.codec.metric == "cosine" else np.asarray
+        pool = compared(sample_rows(rows, COPY_ROWS))
+        gaps = _gaps(pool)
+        limit = NEAR_COPY * np.median(gaps if usual is rows else _gaps(compared(sample_rows(usual, COPY_ROWS))))
+        if not len(copies := pool[gaps < limit]):
+            return rows
+        rows = sample_rows(rows, 2 * MAX_SAMPLE)
+        return np.asarray(rows[-compare(copies, compared(rows), "l2").max(axis=0) >= limit])
+
     def _smallest_enough(self, trial: Trial, rows: Floats) -> Fit:
         """The usual size is tried first. Its loss tells which is enough, and from there each next one is tried."""
         usual = trial.run(self._fitted(self._trellis(USUAL_BITS), rows))
@@ -180,10 +197,8 @@ class Plan:
         for bits in enough or self._bits[-1:]:
             tried = usual if bits == USUAL_BITS else trial.run(self._fitted(self._trellis(bits), rows))
             if tried.loss <= self.allowed_loss:
-                return tried
-        if self.codec.metric != "cosine":  # only unit vectors are sure to stay in its range
-            return tried
-        return trial.run(Coder.of(codecs.codec(FINEST, self.codec.dim, self.codec.metric)))
+                break
+        return tried
 
     def _trellis(self, bits: float) -> Codec:
         return codecs.codec(f"{DEFAULT_CODEC}:bits={bits}", self.codec.dim, self.codec.metric)
@@ -242,6 +257,11 @@ def loss_among(rows: int, loss: float) -> float:
 def index_recall(recall: float | None) -> float:
     """The share of a full scan's top ten that the index must keep, for that end-to-end target."""
     return round(1 - INDEX_SHARE * (1 - (recall or DEFAULT_RECALL)), 6)
+
+
+def _gaps(rows: Floats) -> Floats:
+    """The squared distance [n] from each of `rows` [n, dim] to a near neighbour."""
+    return np.asarray(np.partition(-compare(rows, rows, "l2"), COPY_NEIGHBOUR, axis=1)[:, COPY_NEIGHBOUR])
 
 
 def _wants_fit(codec: Codec) -> bool:

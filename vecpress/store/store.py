@@ -62,6 +62,11 @@ class _Parts(NamedTuple):
     finder: Finder
     fitter: Fitter
 
+    def first_coder(self) -> Coder:
+        """While every row waits, the one that is planned."""
+        coders = self.codebook.coders
+        return coders[0] if coders else Coder(FLOAT_TAG, self.fitter.plan.codec, self.fitter.plan.refine)
+
 
 class Store:
     """Compressed vectors with their ids, text and metadata. Threads may share one.
@@ -114,12 +119,12 @@ class Store:
     @property
     def codec(self) -> Codec | None:
         """The first codec; unfitted while every row waits as floats, and None until the dimension is known."""
-        return coder.codec if (coder := self._first_coder()) else None
+        return parts.first_coder().codec if (parts := self._with_dimension()) else None
 
     @property
     def refine(self) -> Codec | None:
         """The refining codec that goes with `codec`, if there is one."""
-        return coder.refine if (coder := self._first_coder()) else None
+        return parts.first_coder().refine if (parts := self._with_dimension()) else None
 
     @property
     def dim(self) -> int | None:
@@ -470,7 +475,7 @@ class Store:
                 with suppress(StorageError):
                     parts.fitter.watcher.save()
             parts.codebook.reload()
-            info |= summary(parts.finder, parts.fitter.plan, self._settings)
+            info |= summary(parts.finder, parts.first_coder(), self._settings)
         details = self.adapter.details() if self._existing() else {}
         if parts and "ram_bytes" in details:
             details["ram_bytes"] += info["ram_bytes"]
@@ -573,12 +578,6 @@ class Store:
         if (parts := self._existing()) is None:
             raise UnsupportedError(f"{self.location} needs dim=, or a first vector, before a record without a vector")
         return parts
-
-    def _first_coder(self) -> Coder | None:
-        if (parts := self._with_dimension()) is None:
-            return None
-        coders = parts.codebook.coders
-        return coders[0] if coders else Coder(FLOAT_TAG, parts.fitter.plan.codec, parts.fitter.plan.refine)
 
     def _attach(self, manifest: Manifest, coder: Coder | None = None) -> None:
         adapter, settings = self.adapter, self._settings

@@ -5,17 +5,18 @@ from typing import Any
 from vecpress.adapters.backend import migrate_command
 from vecpress.adapters.rows import FLOAT_TAG
 from vecpress.store import fitting
+from vecpress.store.coder import Coder
 from vecpress.store.estimate import estimate_recall
 from vecpress.store.finder import Finder
 from vecpress.store.memory import MemoryFinder
 from vecpress.store.settings import Settings
 
 
-def summary(finder: Finder, plan: fitting.Plan, settings: Settings) -> dict[str, Any]:
-    """JSON values, for a store that has a dimension."""
+def summary(finder: Finder, first: Coder, settings: Settings) -> dict[str, Any]:
+    """JSON values, for a store that has a dimension. `first` is its first coder, or the one that it plans."""
     codebook, rows = finder.codebook, finder.rows_by_tag()
     manifest, coders, in_memory = codebook.manifest, codebook.coders, isinstance(finder, MemoryFinder)
-    codec, refine = (coders[0].codec, coders[0].refine) if coders else (plan.codec, plan.refine)
+    codec, refine = first.codec, first.refine
     floats_wait = codec.name != "float32" or refine is not None
     return {
         "codec": codec.spec,
