@@ -14,7 +14,7 @@ import pytest
 
 import vecpress
 from integration.chroma.servers import ChromaServer
-from vecpress.adapters.chroma.database_file import DatabaseFile
+from vecpress.adapters.chroma.embedded import open_file
 from vecpress.adapters.registry import backend_of, parse_location
 from vecpress.errors import InputError, MismatchError, UnsupportedError
 from vecpress.sources.base import Picks
@@ -86,7 +86,7 @@ def test_an_old_folder_keeps_its_metric_behind_a_server_and_once_upgraded(tmp_pa
 
 def test_a_folder_of_the_installed_release_counts_as_current(client, tmp_path):
     client.create_collection("docs")
-    assert DatabaseFile(tmp_path, locks=False).is_current()
+    assert open_file(tmp_path, locks=False).is_current()
 
 
 def test_a_folder_of_chroma_0_3_names_the_file_to_read(tmp_path):

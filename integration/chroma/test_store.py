@@ -1,6 +1,7 @@
 """What is particular to a store in Chroma: its bookkeeping, its long codes, and the collection's own settings."""
 
 import chromadb
+import chromadb.api.rust
 import numpy as np
 import pytest
 from chromadb.utils.embedding_functions import known_embedding_functions
@@ -228,6 +229,36 @@ def test_dropping_leaves_nothing_behind(tmp_path):
         later = client.create_collection("later")
         later.add(["a"], [[1.0]])
         assert later.get()["metadatas"] == [None]  # Chroma's own deletion would leave it a list of the first
+
+
+def test_more_stores_than_chroma_keeps_open(tmp_path, monkeypatch):
+    start = chromadb.api.rust.RustBindingsAPI.start
+
+    def start_small(engine):
+        engine.hnsw_cache_size = 2  # a fifth of the files that a process may open
+        start(engine)
+
+    monkeypatch.setattr(chromadb.api.rust.RustBindingsAPI, "start", start_small)
+    vectors = np.float32(embeddings(45, 64))
+    with chromadb.PersistentClient(tmp_path) as client:
+        stores = [vecpress.ChromaStore(client, f"docs{number}") for number in range(4)]
+        for rows in range(40), range(40, 45):
+            for store in stores:
+                store.upsert(rows, vectors[rows])
+        for store in stores:
+            assert np.array_equal([record.vector for record in store.get(range(45))], vectors)
+            assert store.search(vectors[44])[0].id == 44
+
+
+def test_the_unsearched_graphs_have_only_equal_distances(client):
+    """Otherwise Chroma crashes now and then when it adds to them after deletions."""
+    with vecpress.ChromaStore(client, "docs") as store:
+        store.upsert(range(30), 1000 * embeddings(30, 256))
+    filled = [each for each in client.list_collections() if each.count()]
+    assert len(filled) == 2
+    for collection in filled:
+        distances = collection.query(collection.get(include=["embeddings"])["embeddings"])["distances"]
+        assert len({distance for own in distances for distance in own}) == 1
 
 
 def test_graph_settings_are_passed_through(client):

@@ -129,7 +129,7 @@ class Adapter(ABC):
 
     def waiting(self) -> list[Id]:
         """The ids of the records whose code begins with `FLOAT_TAG`."""
-        pairs = (pair for rows in self.scan(None, SCAN_BATCH) for pair in zip(rows.ids, rows.codes, strict=True))
+        pairs = (pair for rows in self.scan_codes(SCAN_BATCH) for pair in zip(rows.ids, rows.codes, strict=True))
         return [id for id, code in pairs if code and code.startswith(FLOAT_TAG)]
 
     def is_busy(self) -> bool:

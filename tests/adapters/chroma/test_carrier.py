@@ -29,9 +29,10 @@ def test_codes_come_back_and_routes_hardly_change(kind, bytes_per_float, error, 
 
 
 @pytest.mark.parametrize("size", SIZES)
-def test_packed_codes_come_back_from_floats_whose_distances_are_finite(size):
+def test_packed_codes_come_back_from_floats_whose_inner_products_are_all_equal(size):
     carrier = CodeCarrier(size)
     embeddings = carrier.write(np.empty((50, 0)), 7, some_codes(size))
     assert np.array_equal(carrier.read(embeddings, size), some_codes(size))
     assert (set(carrier.flags(embeddings)), set(carrier.flags(np.ones_like(embeddings)))) == ({7}, {FOREIGN})
-    assert np.finfo(np.float32).smallest_normal < np.square(embeddings).min() <= np.square(embeddings).max() < 1e21
+    assert np.square(embeddings).min() > np.finfo(np.float32).smallest_normal
+    assert np.unique(embeddings @ embeddings.T).tolist() == [2.0**120]

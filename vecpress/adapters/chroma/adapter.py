@@ -19,7 +19,6 @@ from vecpress.adapters.chroma.database_file import run_in_child
 from vecpress.adapters.chroma.embedded import Embedded, Folder
 from vecpress.adapters.chroma.feed import Watcher
 from vecpress.adapters.chroma.layouts import Layout
-from vecpress.adapters.chroma.records import Records
 from vecpress.adapters.chroma.source import real_space
 from vecpress.adapters.chroma.table import Table
 from vecpress.adapters.common.batches import by_count
@@ -80,8 +79,7 @@ class ChromaAdapter(Adapter):
     @property
     def collection(self) -> Collection:
         """Chroma's own object for the store's collection, as it is now."""
-        self.load()
-        return self._opened.collection
+        return self._current().collection
 
     def load(self) -> Manifest | None:
         with self._failures.during("open"):
@@ -89,10 +87,7 @@ class ChromaAdapter(Adapter):
             if table and table.collection.name == names.retired_name(self._name):
                 table = self._reinstate(table)
         if table:
-            manifest = table.companion.manifest
-            self._loaded = replace(
-                manifest, carried=settings.with_live_metadata(manifest.carried, table.collection.metadata)
-            )
+            self._loaded = settings.with_live_settings(table.companion.manifest, table.collection)
         return self._loaded if table else None
 
     def create(self, manifest: Manifest, states: States) -> Manifest | None:
@@ -131,9 +126,11 @@ class ChromaAdapter(Adapter):
         return self._reading(lambda table: table.read_state(name))
 
     def write(self, rows: Rows) -> None:
+        known = self._loaded  # before the wait for a reroute, after which another thread may load the new one
+
         def write(table: Table) -> None:
             self._refresh(table)
-            self._check_route(table)
+            self._check_route(table, known)
             table.write(rows)
 
         if rows:
@@ -203,6 +200,10 @@ class ChromaAdapter(Adapter):
         if self._table is None:
             raise StorageError(f"there is no store at {self.location}")
         return self._table
+
+    def _current(self) -> Table:
+        with self._failures.during("open"):
+            return self._open() or self._opened
 
     def _open(self) -> Table | None:
         """Look at the collection as it is now. Chroma is not started for one that is missing or of the wrong kind."""
@@ -287,8 +288,8 @@ class ChromaAdapter(Adapter):
         table.refresh()
         self._checked_at = asked
 
-    def _check_route(self, table: Table) -> None:
-        now, known = table.companion.manifest, self._loaded
+    def _check_route(self, table: Table, known: Manifest | None) -> None:
+        now = table.companion.manifest
         if known and (now.route, now.dim) != (known.route, known.dim) and not self._plain:
             raise StaleManifestError(f"another client has changed the route of {self.location}")
 
@@ -338,26 +339,35 @@ class ChromaAdapter(Adapter):
 
     def _tidy(self, table: Table) -> None:
         table.refresh()
-        folder = self._connection if isinstance(self._connection, Folder) else None
-        count, tails = table.records.count(), table.tails.collections(table.layout).values()
-        if (
-            folder
-            and not self._plain
-            and folder.dead_nodes(table.collection, count) > max(DEAD_SHARE * count, MIN_DEAD_NODES)
-        ):
-            _logger.info("%s: copying %d records, to be rid of the deleted ones", self.location, count)
-            check_room(folder.folder, allocated_bytes(folder.folder))
-            self._rebuild(self.load() or table.companion.manifest, {})
-            run_in_child(folder.folder, _MERGE_TEXT_INDEX)
-        elif tails:
-            dead = (folder.dead_nodes(each, Records(folder, each).count()) if folder else 0 for each in tails)
-            table.tails.compact(table.layout, table.used_tails, any(count > 0 for count in dead))
-        if folder:
-            folder.discard_journals(self._opened.id)
-            (free,), (pages,) = folder.file.glance("PRAGMA freelist_count"), folder.file.glance("PRAGMA page_count")
-            if free > max(FREE_SHARE * pages, MIN_FREE_PAGES):
-                check_room(folder.folder, 2 * allocated_bytes(folder.folder))
-                run_in_child(folder.folder, "VACUUM")
+        count = table.records.count()
+        dead = 0 if self._plain else self._connection.dead_nodes(table.collection)
+        rebuilds = dead > max(DEAD_SHARE * count, MIN_DEAD_NODES) and self._has_room()
+        if rebuilds:
+            _logger.info("%s: copying %d records, to be rid of %d deleted ones", self.location, count, dead)
+            table = self._open() or table
+            self._rebuild(settings.with_live_settings(table.companion.manifest, table.collection), {})
+        else:
+            table.tails.compact(table.layout, table.used_tails, count)
+        if isinstance(self._connection, Folder):
+            self._connection.discard_journals(self._opened.id)
+            self._shrink_file(self._connection, rebuilds)
+
+    def _shrink_file(self, folder: Folder, was_rebuilt: bool) -> None:
+        """Where other collections share the SQLite file, they will use its free pages, unless a rebuild left many."""
+        (free,), (pages,) = folder.file.glance("PRAGMA freelist_count"), folder.file.glance("PRAGMA page_count")
+        is_loose = free > max(FREE_SHARE * pages, MIN_FREE_PAGES) and len(names.listed(folder.file.names())) == 1
+        if (was_rebuilt or is_loose) and self._has_room():
+            self._opened.collection.modify(self._name)  # the write that `run_in_child` needs
+            run_in_child(folder.folder, _MERGE_TEXT_INDEX * was_rebuilt + "VACUUM")
+
+    def _has_room(self) -> bool:
+        assert self._connection.folder
+        try:
+            check_room(self._connection.folder, 2 * allocated_bytes(self._connection.folder))
+        except OSError as error:
+            _logger.warning("%s: the room of deleted records stays taken, as %s", self.location, error)
+            return False
+        return True
 
 
 class _Feed(ChangeFeed):
@@ -396,18 +406,18 @@ class _Routes(RouteSearch):
 
     @property
     def unfinished(self) -> bool:  # type: ignore[override]
-        return self._adapter.load() is not None and self._adapter._opened.layout.rerouting
+        return self._adapter._current().layout.rerouting
 
     def nearest(self, routes: Floats, count: int, where: Filter | None) -> list[Candidates]:
         def nearest(table: Table) -> list[Candidates]:
             found = table.nearest(routes, count, False if table.layout.rerouting else table.bounds(where)[0])
             if table.layout.rerouting or time.monotonic() - adapter._checked_at > ROUTE_CHECK_SECONDS:
                 adapter._refresh(table)
-            adapter._check_route(table)
+            adapter._check_route(table, known)
             # While routes are of two kinds the graph is of no use. With no candidates, the store reads every code.
             return [Candidates([], [])] * len(routes) if table.layout.rerouting else found
 
-        adapter = self._adapter
+        adapter, known = self._adapter, self._adapter._loaded
         return adapter._reading(nearest, "search")
 
     def rough_count(self) -> int:
@@ -432,7 +442,6 @@ class _Routes(RouteSearch):
 
         adapter = self._adapter
         adapter._writing(reroute, "reroute")
-        adapter.load()
 
 
 def _contents(ids: list[Id], table: Table) -> list[Content]:

@@ -238,7 +238,7 @@ def manifest_of(client: ClientAPI, collection: Collection) -> Manifest | None:
         manifest = (
             read_format_1(connection, collection.metadata, kept)[0] if isinstance(kept, Note) else kept
         ).manifest
-    return replace(manifest, carried=settings.with_live_metadata(manifest.carried, collection.metadata))
+    return settings.with_live_settings(manifest, collection)
 
 
 def is_store(client: ClientAPI, collection: Collection) -> bool:

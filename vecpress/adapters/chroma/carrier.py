@@ -13,6 +13,7 @@ TINY = 2.0**-59  # floats that carry bytes beside a route lie between this and f
 SIGNATURE = 0x227670  # above the flag in the last float, which is then as tiny
 FOREIGN = -1  # the flag of an embedding that vecpress did not write
 GROUP_BYTES, GROUP_FLOATS = 15, 4
+LEVEL = 2.0**60  # see `levelled`
 _LOWEST_EXPONENT = 48  # of the top seven bits: packed floats lie between 2**-31 and 2**33
 
 
@@ -40,6 +41,15 @@ def unpack(embeddings: Floats, size: int) -> Bytes:
     rest = sixes[..., :3] | sixes[..., 3:] >> np.array([0, 2, 4], np.uint8) << 6
     groups = np.dstack([floats[..., :3].reshape(*floats.shape[:2], 12), rest])
     return groups.reshape(count, width // GROUP_FLOATS * GROUP_BYTES)[:, :size]
+
+
+def levelled(embeddings: Floats) -> Floats:
+    """[n, 1 + width]: behind one float so large that, in the `ip` space, all embeddings are equally far apart.
+
+    Chroma crashes if an insertion's walk through the graph ends among deleted nodes with no link to a live one, and a
+    graph of few links has such places. Among equal distances the walk never leaves its start, which Chroma looks after.
+    """
+    return np.hstack([np.full((len(embeddings), 1), LEVEL, "<f4"), embeddings])
 
 
 def is_ours(embeddings: Floats) -> bool:
@@ -77,16 +87,14 @@ class CodeCarrier(Carrier):
     """For index="memory": the embedding is the code, and means nothing to Chroma."""
 
     def __init__(self, size: int) -> None:
-        self.width = packed_width(size) + 1
-        self.room = (self.width - 1) // GROUP_FLOATS * GROUP_BYTES
+        self.width = packed_width(size) + 2
+        self.room = packed_width(size) // GROUP_FLOATS * GROUP_BYTES
 
     def write(self, routes: Floats, flag: int, data: Bytes) -> Floats:
-        embeddings = np.empty((len(data), self.width), "<f4")
-        embeddings[:, :-1] = pack(data, self.width - 1)
-        return self._sign(embeddings, flag)
+        return self._sign(np.pad(levelled(pack(data, self.width - 2)), [(0, 0), (0, 1)]), flag)
 
     def read(self, embeddings: Floats, size: int) -> Bytes:
-        return unpack(embeddings[:, :-1], size)
+        return unpack(embeddings[:, 1:-1], size)
 
 
 class RouteCarrier(Carrier):

@@ -88,6 +88,10 @@ class Connection(ABC):
     def check_turn(self) -> None:  # noqa: B027
         """Call before a change inside `exclusive`. It raises if another writer may have been let in."""
 
+    def dead_nodes(self, collection: Collection) -> int:
+        """At least so many nodes of the graph belong to deleted records. Only a folder tells."""
+        return 0
+
     def delete(self, collection: Collection) -> None:
         """Delete a collection, and its files where they can be reached."""
         self.call(self.client.delete_collection, collection.name)

@@ -11,6 +11,7 @@ from vecpress.adapters.common.folders import SPARE_DISK_BYTES, allocated_bytes, 
 from vecpress.errors import StorageError
 
 MAX_COPIES = 100  # of a graph that is being saved meanwhile
+GRAPH_SECONDS = 5  # for which a copy that can be done without is tried
 
 
 def copy_store(file: DatabaseFile, name: str, target: Path) -> None:
@@ -50,7 +51,7 @@ def copy_graph(file: DatabaseFile, entry: Entry, target: Path) -> None:
                         _copy_rows(connection, copied, name, entry.id)
         _copy_graph(file.folder / entry.graph_segment, f"vecpress-{entry.id}.writing", target)
 
-    file.read(copy)
+    file.read(copy, GRAPH_SECONDS)
 
 
 def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, table: str, collection_id: str) -> None:

@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import tenacity
@@ -65,7 +65,11 @@ def has_database(folder: Path) -> bool:
 
 
 def run_in_child(folder: Path, script: str) -> None:
-    """Run SQL under locks that Chroma's engine in this process respects, as it does any other's."""
+    """Run SQL under locks that Chroma's engine in this process respects, as it does any other's.
+
+    Hold `process_lock`, and first make a write through any such engine: a reader here may have released the locks of
+    a transaction that was under way, and the write waits for that to end.
+    """
     code = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=float(sys.argv[3])).executescript(sys.argv[2])"
     command = [sys.executable, "-I", "-c", code, str(folder / DATABASE_FILE), script, str(MAX_WAIT_SECONDS)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -79,25 +83,26 @@ class DatabaseFile:
     Args:
         folder: Chroma's folder.
         locks: False beside Chroma's own engine in this process, whose locks this connection would otherwise release.
+        settle: Waits for a writer's commit or, if the writer was killed in it, has SQLite undo it.
     """
 
-    def __init__(self, folder: Path, *, locks: bool) -> None:
-        self.folder, self._using = folder, threading.Lock()
+    def __init__(self, folder: Path, *, locks: bool, settle: Callable[[], object]) -> None:
+        self.folder, self._settle, self._using = folder, settle, threading.Lock()
         address = f"{(folder / DATABASE_FILE).absolute().as_uri()}?mode=ro&nolock={int(not locks)}"
         self._connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
 
-    def read(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+    def read(self, work: Callable[[sqlite3.Connection], Result], seconds: float = MAX_WAIT_SECONDS) -> Result:
         """What `work` finds in one committed state of the file. It is repeated if a writer got in the way."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_Interrupted),
             wait=tenacity.wait_random(0, 0.02),
-            stop=tenacity.stop_after_delay(MAX_WAIT_SECONDS),
-            before_sleep=self._settle,
+            stop=tenacity.stop_after_delay(seconds),
+            before_sleep=self._settle_at_times,
         )
         try:
-            return retrying(self._read_once, work)
+            return cast(Result, retrying(self._read_once, work))
         except tenacity.RetryError:
-            raise StorageError(f"another writer has kept {self.folder} locked for {MAX_WAIT_SECONDS} s") from None
+            raise StorageError(f"another writer has kept {self.folder} busy for {seconds:g} s") from None
 
     def glance(self, query: str, *values: Any) -> Any:
         """The first row of a query, or None. It is quick, and may be wrong at the very moment of a commit."""
@@ -162,10 +167,9 @@ class DatabaseFile:
                 raise _Interrupted from error
             raise FormatError(f"cannot read {self.folder / DATABASE_FILE}: {error}") from error
 
-    def _settle(self, state: tenacity.RetryCallState) -> None:
-        """Wait for the writer. If it was killed in a commit, this has SQLite undo that, as any reader would."""
+    def _settle_at_times(self, state: tenacity.RetryCallState) -> None:
         if state.attempt_number % SETTLE_EVERY == 0:
-            run_in_child(self.folder, "SELECT count(*) FROM sqlite_master")
+            self._settle()
 
 
 def has_table(connection: sqlite3.Connection, name: str) -> bool:

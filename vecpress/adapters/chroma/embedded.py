@@ -16,7 +16,7 @@ from filelock import FileLock
 from vecpress.adapters.changelog import ChangeLog
 from vecpress.adapters.chroma import copies, graph_files, names
 from vecpress.adapters.chroma.connection import ClientAPI, Collection, Connection, NotFoundError
-from vecpress.adapters.chroma.database_file import DatabaseFile, has_database, position, process_lock
+from vecpress.adapters.chroma.database_file import DatabaseFile, has_database, position, process_lock, run_in_child
 from vecpress.adapters.chroma.journal import Journal
 from vecpress.adapters.common.failures import Failures
 from vecpress.adapters.common.folders import stamp_of
@@ -147,14 +147,14 @@ class Folder(Embedded):
         return file
 
     def metadata_of(self, name: str) -> tuple[str, dict[str, Any]] | None:
-        if self._client:
+        if self._is_running():
             return super().metadata_of(name)
         with self._reading_file() as file:
             entry = file and file.entry(name)
         return (entry.id, entry.metadata) if entry else None
 
     def names(self) -> list[str]:
-        if self._client:
+        if self._is_running():
             return super().names()
         with self._reading_file() as file:
             return file.names() if file else []
@@ -195,10 +195,9 @@ class Folder(Embedded):
         with loaded.journal.writing():
             yield
 
-    def dead_nodes(self, collection: Collection, records: int) -> int:
-        """At least so many nodes of the graph belong to deleted records."""
+    def dead_nodes(self, collection: Collection) -> int:
         self.before_reading(collection)
-        return graph_files.node_count(self._engine.loaded[str(collection.id)].graph) - records
+        return max(graph_files.node_count(self._engine.loaded[str(collection.id)].graph) - int(collection.count()), 0)
 
     def delete(self, collection: Collection) -> None:
         """Chroma leaves the graph's files behind."""
@@ -221,6 +220,9 @@ class Folder(Embedded):
     def close(self) -> None:
         self._closing()
 
+    def _is_running(self) -> bool:
+        return bool(self._client or (has_database(self.folder) and _running_on(self.folder)))
+
     def _stamp_path(self, collection_id: str) -> str:
         return f"{self.folder}/vecpress-{collection_id}"
 
@@ -229,7 +231,7 @@ class Folder(Embedded):
         if not has_database(self.folder):
             yield None
             return
-        with process_lock(self.folder), closing(DatabaseFile(self.folder, locks=True)) as file:
+        with process_lock(self.folder), closing(open_file(self.folder, locks=True)) as file:
             yield file
 
     def _load(self, collection: Collection) -> _Loaded:
@@ -242,7 +244,7 @@ class Folder(Embedded):
                 raise NotFoundError(f"Collection [{id}] does not exist")
             graph = self.folder / segment
             loaded = _Loaded(str(names.owner_of(collection.name) or id), graph, Journal(graph, id), (0, 0))
-            with self.exclusive(id) if self._copy_of is None or loaded.journal.is_open() else ExitStack():
+            with self.exclusive(id) if loaded.journal.is_open() else ExitStack():
                 loaded.stamp = stamp_of(self._stamp_path(id))
                 try:
                     loaded.journal.recover(collection.count)
@@ -261,21 +263,19 @@ class Folder(Embedded):
             self._opened.callback(self._client.close)  # type: ignore[attr-defined]
         engine = super()._join()
         engine.file_lock = engine.file_lock or FileLock(self.folder / LOCK_FILE)
-        engine.file, engine.users = engine.file or DatabaseFile(self.folder, locks=False), engine.users + 1
+        engine.file, engine.users = engine.file or open_file(self.folder, locks=False), engine.users + 1
         self._opened.callback(_leave, engine)
         return engine
 
     def _start(self) -> ClientAPI:
         """Joins the user's engine: Chroma runs one for each spelling of a path, and refuses other settings for it."""
-        running, place = SharedSystemClient._identifier_to_system, self.folder.resolve()
-        persistent = [system.settings for system in list(running.values()) if system.settings.is_persistent]
-        settings = next((each for each in persistent if Path(each.persist_directory).resolve() == place), None)
-        if settings and not has_database(self.folder):  # it was deleted under that engine
-            del running[settings.persist_directory]
-        elif settings:
-            if engine := _engines.get(running[settings.persist_directory].instance(ServerAPI)):
+        running, system = SharedSystemClient._identifier_to_system, _running_on(self.folder)
+        if system and not has_database(self.folder):  # it was deleted under that engine
+            del running[system.settings.persist_directory]
+        elif system:
+            if engine := _engines.get(system.instance(ServerAPI)):
                 self._unforked(engine)
-            return chromadb.PersistentClient(settings.persist_directory, settings)
+            return chromadb.PersistentClient(system.settings.persist_directory, system.settings)
         with self._reading_file() as file:
             if file and self._copy_of:
                 self.folder = Path(self._opened.enter_context(tempfile.TemporaryDirectory(prefix="vecpress-")))
@@ -291,6 +291,24 @@ class Folder(Embedded):
         except BaseException:
             running.pop(str(self.folder), None)  # or Chroma would hand out the engine that failed to start, for ever
             raise
+
+
+def open_file(folder: Path, *, locks: bool) -> DatabaseFile:
+    """The SQLite file of a folder, on which Chroma may or may not be running in this process."""
+
+    def settle() -> None:
+        if system := _running_on(folder):
+            system.instance(ServerAPI).count_collections()
+        else:
+            run_in_child(folder, "SELECT count(*) FROM sqlite_master")
+
+    return DatabaseFile(folder, locks=locks, settle=settle)
+
+
+def _running_on(folder: Path) -> Any:
+    """Chroma's system on that folder in this process, or None."""
+    systems = (each for each in list(SharedSystemClient._identifier_to_system.values()) if each.settings.is_persistent)
+    return next((each for each in systems if Path(each.settings.persist_directory).resolve() == folder.resolve()), None)
 
 
 def _leave(engine: _Engine) -> None:

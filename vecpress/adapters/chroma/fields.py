@@ -66,10 +66,10 @@ def plain_fields(metadata: Metadata, parses: int) -> Fields:
     Chroma reads the metadata from JSON `parses` times, and each time can change a float's last bit. So in place of a
     float it is sent the neighbour that it will turn into that float.
     """
-    direct = {
+    floats = {
         key: _sent_as(value, parses) for key, value in metadata.items() if type(value) is float and is_field_name(key)
     }
-    direct = {key: value for key, value in direct.items() if value is not None}
+    direct: Fields = {key: value for key, value in floats.items() if value is not None}
     if type(uri := metadata.get(URI)) is str:
         direct[URI] = uri
     return to_fields({key: value for key, value in metadata.items() if key not in direct}) | direct

@@ -63,9 +63,10 @@ class FolderReader:
     def _range(self) -> tuple[int, int, int]:
         query = "SELECT count(*), ifnull(min(id), 1), ifnull(max(id), 0) FROM embeddings WHERE segment_id = ?"
         with self._lock:
-            return self._file.read(
-                lambda connection: connection.execute(query, [self._entry.records_segment]).fetchall()[0]
-            )  # type: ignore[no-any-return]
+            [(count, first, last)] = self._file.read(
+                lambda file: file.execute(query, [self._entry.records_segment]).fetchall()
+            )
+        return count, first, last
 
     def _page(self, connection: sqlite3.Connection, after: int, last: int, count: int) -> tuple[Page, int]:
         if not connection.execute("SELECT 1 FROM segments WHERE id = ?", [self._entry.records_segment]).fetchall():

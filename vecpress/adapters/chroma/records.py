@@ -1,5 +1,6 @@
 """One collection's records in Chroma's own terms, with its limits and surprises evened out."""
 
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -47,14 +48,6 @@ class Page(NamedTuple):
 def _is_lost(error: BaseException) -> bool:
     """Chroma keeps embeddings apart from the rest of a record, and fails a whole call for one that has no embedding."""
     return any(sign in str(error) for sign in _LOST)
-
-
-_patiently = tenacity.retry(
-    retry=tenacity.retry_if_exception(_is_lost),
-    wait=tenacity.wait_exponential(0.005),
-    stop=tenacity.stop_after_attempt(ATTEMPTS),
-    reraise=True,
-)
 
 
 class Records:
@@ -113,7 +106,9 @@ class Records:
         def ask(part: Floats) -> list[Page]:
             most = min(count, self._connection.limit(RESULTS))
             try:
-                found = _patiently(self._call)("query", part, n_results=most, **as_arguments(where), include=columns)
+                found = self._patiently(
+                    self._call, "query", part, n_results=most, **as_arguments(where), include=columns
+                )
             except Exception as error:
                 if not _is_lost(error):
                     raise
@@ -196,7 +191,7 @@ class Records:
     def _get_embeddings(self, ids: list[str], columns: list[str], is_first: bool = True) -> Page:
         """A record lacks its embedding for a moment while it is written. For one that goes on so, halves are read."""
         try:
-            return _patiently(self._get)(ids, columns) if is_first else self._get(ids, columns)
+            return self._patiently(self._get, ids, columns) if is_first else self._get(ids, columns)
         except Exception as error:
             if not _is_lost(error):
                 raise
@@ -205,6 +200,22 @@ class Records:
             return _joined([self._get_embeddings(half, columns, is_first=False) for half in halves])
         page = self._get(ids, [column for column in columns if column != "embeddings"])
         return page._replace(embeddings=np.full((len(page.ids), 1), np.nan, np.float32))
+
+    def _patiently(self, read: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_lost),
+            wait=tenacity.wait_exponential(0.005),
+            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            before_sleep=self._replay_log,
+            reraise=True,
+        )
+        return retrying(read, *arguments, **options)
+
+    def _replay_log(self, _: object) -> None:
+        """Chroma keeps only so many graphs open. One that it opens again lacks its latest embeddings until a write."""
+        if self._connection.folder:
+            with self._connection.exclusive(str(self.collection.id)):
+                self.delete([uuid.uuid4().hex])
 
     def _in_parts(self, count: int, request: Callable[[slice], Result], *quotas: str) -> list[Result]:
         results, start = [], 0
@@ -238,7 +249,8 @@ def _floats(embeddings: Any) -> Floats:
 def _joined(pages: list[Page]) -> Page:
     if len(pages) == 1:
         return pages[0]
-    ids, documents, fields = (list(chain.from_iterable(page[column] for page in pages)) for column in range(3))
+    columns: Iterator[Any] = (list(chain.from_iterable(page[column] for page in pages)) for column in range(3))
+    ids, documents, fields = columns
     parts = [page.embeddings for page in pages if len(page.embeddings)] or [_NO_EMBEDDINGS]
     width = max(part.shape[1] for part in parts)
     return Page(ids, documents, fields, np.vstack([np.broadcast_to(part, (len(part), width)) for part in parts]))

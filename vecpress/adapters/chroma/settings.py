@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from vecpress.adapters.common.format_1_note import NOTE_KEY
@@ -15,7 +16,7 @@ NEWER_NOTE = '{"format": 2}'
 SPACES: dict[Metric, str] = {"cosine": "cosine", "dot": "ip", "l2": "l2"}
 METRICS = {space: metric for metric, space in SPACES.items()}
 SPACE_KEY = "hnsw:space"
-DEFAULT_GRAPH = {
+DEFAULT_GRAPH: dict[str, Any] = {
     "space": "l2",
     "ef_construction": 100,
     "ef_search": 100,
@@ -42,12 +43,15 @@ def carried(
     return {CARRIED_KEY: own | ({"schema": schema} if schema else {})}
 
 
-def with_live_metadata(kept: dict[str, Any], metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    """`Manifest.carried`, with any change that the owner has made through Chroma's own client."""
-    own, live = kept.get(CARRIED_KEY, {}), own_metadata(metadata)
-    if _changeable(own.get("metadata")) == _changeable(live):
-        return kept
-    return kept | {CARRIED_KEY: own | {"metadata": live}}
+def with_live_settings(manifest: Manifest, collection: Any) -> Manifest:
+    """With any change that the owner has made through Chroma's own client to the metadata or the embedding function."""
+    own, changes = manifest.carried.get(CARRIED_KEY, {}), {}
+    if _changeable(own.get("metadata")) != _changeable(collection.metadata):
+        changes["metadata"] = own_metadata(collection.metadata)
+    configuration, function = own.get("configuration") or {}, collection.configuration_json.get("embedding_function")
+    if function and function.get("type") == "known" and function != configuration.get("embedding_function"):
+        changes["configuration"] = {**configuration, "embedding_function": function}
+    return replace(manifest, carried=manifest.carried | {CARRIED_KEY: own | changes}) if changes else manifest
 
 
 def stored_configuration(
@@ -76,7 +80,7 @@ def wanted_space(manifest: Manifest, plain: bool) -> str:
         return SPACES[manifest.metric]
     if manifest.route:
         return manifest.route.space
-    return "ip" if manifest.index == "database" and manifest.metric == "dot" else "l2"
+    return "ip" if manifest.index == "memory" or manifest.metric == "dot" else "l2"
 
 
 def route_graph(manifest: Manifest) -> dict[str, int]:
@@ -97,7 +101,7 @@ def creation_arguments(manifest: Manifest, plain: bool, hnsw: Mapping[str, Any])
         metadata[SPACE_KEY] = space
     if not plain:
         ours = route_graph(manifest)
-        breadth = max(graph.get("ef_search") or 0, ours.get("ef_search", DEFAULT_GRAPH["ef_search"]))  # type: ignore[type-var]
+        breadth = max(graph.get("ef_search") or 0, ours.get("ef_search", DEFAULT_GRAPH["ef_search"]))
         # If every setting were the default, Chroma would take the space from the owner's metadata.
         graph = {**ours, "ef_search": breadth, "resize_factor": 1.25}
     function = _stored_function(own)

@@ -14,8 +14,8 @@ from vecpress.adapters.backend import Location
 from vecpress.adapters.chroma import bookkeeping, carrier, copies, names, settings
 from vecpress.adapters.chroma.connect import connection_to
 from vecpress.adapters.chroma.connection import Collection, Connection, checked_name
-from vecpress.adapters.chroma.database_file import DatabaseFile, has_database, process_lock
-from vecpress.adapters.chroma.embedded import Folder
+from vecpress.adapters.chroma.database_file import has_database, process_lock
+from vecpress.adapters.chroma.embedded import Folder, open_file
 from vecpress.adapters.chroma.fields import to_content
 from vecpress.adapters.chroma.folder_reader import FolderReader
 from vecpress.adapters.chroma.ids import SPELLINGS
@@ -177,7 +177,7 @@ class _FolderSource(_ChromaSource):
         folder = connection.folder
         if folder is None or not has_database(folder):
             raise InputError(f"there is no collection at {self.location}")
-        self._file, self._name = opened.enter_context(closing(DatabaseFile(folder, locks=True))), name
+        self._file, self._name = opened.enter_context(closing(open_file(folder, locks=True))), name
         with process_lock(folder):
             entry = self._file.entry(name)
         if entry is None:

@@ -79,7 +79,7 @@ class Table:
 
     def read(self, ids: list[str], with_routes: bool = False) -> Rows:
         """`with_routes` is for an embedded collection, and gives the routes as they carry their codes."""
-        page = self.records.get(ids, self._columns)
+        page = self.records.get(ids, list({*self._columns, *EMBEDDINGS}) if with_routes else self._columns)
         rows, width = self._rows(page), self.layout.route_width
         if with_routes and width and page.embeddings.shape[1] >= width:
             rows.routes = np.nan_to_num(page.embeddings[:, :width])

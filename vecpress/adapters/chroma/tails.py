@@ -7,6 +7,7 @@ under an id that depends on its bytes, so a record never shows half of one code 
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -19,8 +20,9 @@ from vecpress.adapters.chroma.settings import UNSEARCHED_GRAPH
 from vecpress.adapters.rows import FLOAT_TAG
 
 # Until Chroma saves a graph, its embeddings are also in SQLite, which keeps their room.
-_SETTINGS = {"configuration": {"hnsw": {**UNSEARCHED_GRAPH, "sync_threshold": 32}}}
+_SETTINGS: dict[str, Any] = {"configuration": {"hnsw": {**UNSEARCHED_GRAPH, "space": "ip", "sync_threshold": 32}}}
 MIN_WASTE = 128  # deleted tails, before their room is taken back
+RECORDS_PER_TAIL = 100
 BATCH = 256
 _logger = logging.getLogger(__name__)
 
@@ -42,17 +44,17 @@ class Tails:
             embeddings = (
                 data.view("<f4") if _are_floats(layout, kind) else carrier.pack(data, carrier.packed_width(size))
             )
-            page = Page(list(keyed), embeddings=embeddings)
+            page = Page(list(keyed), embeddings=carrier.levelled(embeddings))
             for start in range(0, len(keyed), BATCH):
                 Records(self._connection, collection).send("add", page, range(start, min(start + BATCH, len(keyed))))
 
     def read(self, layout: Layout, tails: Owned) -> dict[str, bytes]:
         """The bytes of those that are there, by the id of their record."""
-        found = {}
+        found: dict[str, bytes] = {}
         for kind, keyed in _by_kind(tails).items():
             page = self._get(self._name(layout, kind), list(keyed))
             if whole := np.flatnonzero(~np.isnan(page.embeddings).any(axis=1)).tolist():
-                size, embeddings = layout.packer.tail_bytes(kind), page.embeddings[whole]
+                size, embeddings = layout.packer.tail_bytes(kind), page.embeddings[whole, 1:]
                 data = embeddings if _are_floats(layout, kind) else carrier.unpack(embeddings, size)
                 found |= {keyed[page.ids[row]][0]: own.tobytes() for row, own in zip(whole, data, strict=True)}
         return found
@@ -76,13 +78,21 @@ class Tails:
         used = {self._name(layout, kind) for kind in range(len(layout.kinds)) if layout.packer.tail_bytes(kind)}
         return {name: found for name in used if (found := bookkeeping.find_current(self._connection, name))}
 
-    def compact(self, layout: Layout, used: Callable[[], Owned], is_wasteful: bool) -> None:
-        """Keep only the `used` tails. Others are left by a kill, or by a delete through Chroma's own client."""
+    def compact(self, layout: Layout, used: Callable[[], Owned], records: int) -> None:
+        """Keep only the `used` tails. Others are left by a kill, or by a delete through Chroma's own client.
+
+        Finding those takes a pass over all `records`, which a few tails are not worth.
+        """
+        collections = self.collections(layout)
+        counts = {name: Records(self._connection, each).count() for name, each in collections.items()}
+        dead = {name: max(self._deleted[name], self._connection.dead_nodes(each)) for name, each in collections.items()}
+        if (sum(counts.values()) + sum(dead.values())) * RECORDS_PER_TAIL <= records:
+            return
         wanted: dict[str, list[str]] = defaultdict(list)
         for kind, keyed in _by_kind(used()).items():
             wanted[self._name(layout, kind)] += keyed
-        for name, collection in self.collections(layout).items():
-            if is_wasteful or self._deleted[name] or Records(self._connection, collection).count() > len(wanted[name]):
+        for name, collection in collections.items():
+            if dead[name] > 0 or counts[name] > len(wanted[name]):
                 self._keep(name, collection, wanted[name])
 
     def _name(self, layout: Layout, kind: int) -> str:
