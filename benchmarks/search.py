@@ -149,10 +149,9 @@ def compare(builds: dict[str, list[Callable[[], Index]]], data: Dataset, table: 
         [name, f"{found:.3f}", setting.label, f"{index.nbytes / count:,.0f}", f"{index.seconds:.1f}"]
         for (name, _), (index, setting, found) in chosen.items()
     ]
-    if table in ("minilm-1", "e5-1", "mixed-1") or not publish:
-        header = ["Index", "Recall@10", "Setting", "Bytes a row", "Build, s"]
-        report("search", f"{table}-settings", header, rows, publish)
-    if publish and table == "minilm-1":
+    header, is_main = ["Index", "Recall@10", "Setting", "Bytes a row", "Build, s"], table == "minilm-1"
+    report("search", f"{table}-settings", header, rows, publish and is_main)
+    if publish and is_main:
         panels = {title: {} for title in KINDS.values()}
         for (key, choice), (kind, title) in product(chosen.items(), KINDS.items()):
             panels[title].setdefault(key[0].strip("*"), []).append((choice.recall, 1 / times[key, kind]))

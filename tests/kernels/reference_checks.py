@@ -4,13 +4,14 @@ It needs only vecpress's own dependencies, so that it also runs in an emulator. 
 """
 
 import hashlib
+from unittest.mock import patch
 
 import numpy as np
 
 import vecpress
 from vecpress.codecs.trellis import LABELS
 from vecpress.codecs.trellis_tables import BENDS, DISTORTIONS, POLYNOMIALS, STEPS
-from vecpress.index import VectorIndex
+from vecpress.index import VectorIndex, tuning, upkeep
 from vecpress.kernels import lists, simd
 from vecpress.kernels.decode import Coordinates
 from vecpress.kernels.jit import kernel
@@ -127,6 +128,25 @@ def check_scan():
             scores, _ = index.search(queries, 5, selection=index.select(chosen), exact=True)
             np.testing.assert_allclose(scores, -np.sort(-expected[:, chosen])[:, :5], atol=0.01)
         assert (index.search(vectors[-70:], 1)[0] >= 0.8 * index.search(vectors[-70:], 1, exact=True)[0]).all()
+
+
+def check_links_and_transposed_spans():
+    """With every size made small, so that an emulator finishes."""
+    vectors = noise(700, 120) + noise(20, 120, 2)[np.arange(700) % 20]
+    codec = vecpress.codec("trellis:bits=7", 120, "l2").fit(vectors)
+    index, codes = VectorIndex(codec, 0.9), codec.encode(vectors)
+    with (
+        patch.multiple(upkeep, MIN_PARTITIONED=512, link_count=lambda *_: 3),
+        patch.multiple(tuning, LINKED_ROWS=0, LINKED_WORK=9, HEAD_LOSS=9, _choose_head=lambda *_: 32),
+    ):
+        index.add(np.arange(700), codes)
+        index.optimize()
+    assert index._state.links is not None
+    assert index._state.main.rows.first_transposed == 2
+    np.testing.assert_array_equal(index.codes(np.arange(700)), codes)
+    best = -np.sort(-codec.score(vectors[-3:], codes))[:, :5]
+    np.testing.assert_allclose(index.search(vectors[-3:], 5, exact=True)[0], best, atol=0.01)
+    np.testing.assert_allclose(index.search(vectors[-1], 5)[0][0, 0], best[-1, 0], atol=0.01)
 
 
 def check_pinned_bytes():
