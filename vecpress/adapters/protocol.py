@@ -166,7 +166,7 @@ class ChangeFeed(ABC):
     """
 
     cache: Path | None = None  # the file in which `Store` may save the index
-    # Whether an old cursor still serves after the process has ended. If not, only an up-to-date saved index is of use.
+    # Whether an old cursor goes on serving, in a later process too. If not, only an up-to-date saved index is of use.
     durable: bool = False
     # False if the database's own client can edit records unnoticed. Each filter is then put to `Adapter.matching`.
     sees_edits: bool = True

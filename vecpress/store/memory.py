@@ -29,6 +29,7 @@ MIN_SAVED_ROWS = 2048  # a smaller index is built in about the time that its fil
 # The index is saved when this share of it has changed: during writes, so that their part of the cost is constant, and
 # on closing. A feed that forgets its changes needs an up-to-date one, and only on closing.
 WRITING_SHARE, CLOSING_SHARE = 1 / 2, 1 / 256
+GATHERED_RECORDS = 64  # of small writes, which the replica takes together unless a search comes first
 MIN_MISSES = 64  # with a share of the rows: so many winners may turn out to be gone before the index is built anew
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class MemoryFinder(Finder):
         self._feed, self._recall, self._may_save = feed, recall, may_save
         self._replica: Replica | None = None
         self._locks: dict[int, threading.RLock] = {}
-        self._is_behind = False  # whether this handle has written since the replica last caught up
+        self._behind = 0  # the records that this handle has written since the replica last caught up
         self._process = os.getpid()
         _open.add(self)
 
@@ -109,18 +110,18 @@ class MemoryFinder(Finder):
             return {tag: len(index) for tag, index in replica.indexes.items()}
 
     def write(self, rows: Rows) -> None:
-        self._change(lambda: self.adapter.write(rows))
+        self._change(lambda: self.adapter.write(rows), len(rows))
 
     def delete(self, ids: list[Id]) -> int:
-        return self._change(lambda: self.adapter.delete(ids))
+        return self._change(lambda: self.adapter.delete(ids), len(ids))
 
     def edit(self, ids: list[Id], change: Callable[[list[Id], Rows], Edit]) -> None:
-        self._change(lambda: self.adapter.edit(ids, change))
+        self._change(lambda: self.adapter.edit(ids, change), len(ids))
 
     def optimize(self) -> None:
         if self._replica is not None:
             self._catch_up()  # before the database forgets what was deleted
-        self._change(self.adapter.optimize)
+        self._change(self.adapter.optimize, 1)
         with self._current() as replica:
             for index in replica.indexes.values():
                 index.optimize()
@@ -143,8 +144,8 @@ class MemoryFinder(Finder):
 
     @property
     def _follows_writes(self) -> bool:
-        """Whether each write goes into the replica at once: to keep it fit to be saved, or before the feed forgets."""
-        return self._feed.cache is not None or (self._replica is not None and not self._feed.durable)
+        """A client that only writes needs no replica, unless it must keep the saved one up to date."""
+        return self._replica is not None or self._feed.cache is not None
 
     def _has_columns(self, where: Filter | None) -> bool:
         return self._feed.sees_edits and named_ids(where) is None
@@ -152,7 +153,7 @@ class MemoryFinder(Finder):
     def _quiet_hits(self, queries: Floats, request: Request) -> list[list[Hit]] | None:
         """The answers, if the replica turns out to be up to date and the filter is one that it has seen."""
         replica, (k, where, exact, _), selection = self._replica, request, None
-        if replica is None or self._is_behind or (version := replica.version) & 1:
+        if replica is None or self._behind or (version := replica.version) & 1:
             return None
         cursor = replica.cursor
         if where is not None:
@@ -213,7 +214,7 @@ class MemoryFinder(Finder):
 
     def _caught_up(self) -> Replica:
         arguments = self.adapter, self._feed, self.codebook, self._recall
-        replica, self._is_behind = self._replica, False
+        replica, self._behind = self._replica, 0
         changes = None if replica is None else self._feed.since(replica.cursor)
         if changes is None:
             self._replica = None
@@ -239,10 +240,10 @@ class MemoryFinder(Finder):
             self._replica = None
             raise
 
-    def _change(self, write: Callable[[], T]) -> T:
+    def _change(self, write: Callable[[], T], records: int) -> T:
         """The replica takes a write from the feed, once it has committed, like any other client's."""
-        self._may_save = self._is_behind = True
-        if not self._follows_writes:
+        self._may_save, self._behind = True, self._behind + records
+        if not self._follows_writes or (self._feed.durable and self._behind < GATHERED_RECORDS):
             return write()
         # A feed that forgets is caught up with first, which leaves it only this write to keep.
         with nullcontext() if self._feed.durable else self.adapter.transaction(write=True):
@@ -263,7 +264,7 @@ class MemoryFinder(Finder):
         """Save the index if more than that share of it has changed. The database has everything, so this may fail."""
         replica, path = self._replica, self._feed.cache
         least = max(share * len(replica or ()), share * 2 * MIN_SAVED_ROWS)
-        if replica is None or path is None or (share and replica.unsaved <= least):
+        if replica is None or path is None or (share and replica.unsaved + self._behind <= least):
             return
         try:
             with self._current() as replica:

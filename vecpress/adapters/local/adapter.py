@@ -23,7 +23,7 @@ from vecpress.errors import FormatError
 from vecpress.records import Content, Filter, Id
 from vecpress.records.filters import DOCUMENT, Comparison
 
-KEPT_ENTRIES = 4  # of changes, by a store in memory, which no other handle follows
+KEPT_ENTRIES = 256  # of changes, by a store in memory, which no other handle follows
 RECENT_BYTES, RECORD_OVERHEAD = 16 * 2**20, 300
 NO_STORE = Head(0, 0, 0, 0)
 
@@ -31,10 +31,11 @@ NO_STORE = Head(0, 0, 0, 0)
 class LocalAdapter(Adapter, NumberedFeed):
     """The database's lock guards the connection and all that is derived from it."""
 
+    durable = True
+
     def __init__(self, folder: Path | None = None) -> None:
         self.location = IN_MEMORY if folder is None else f"faiss:{folder}"
         self.feed, self._folder = self, folder and folder.absolute()
-        self.durable = folder is not None
         self._database = Database(self._folder, self.location)
         self._head: Head | None = None  # None if it must be read again
         self._old: OldStore | None = None
@@ -273,7 +274,8 @@ class LocalAdapter(Adapter, NumberedFeed):
         self._head = changes.append(connection, before, len(written) - len(replaced), replaced, deleted)
         self._written = before.cursor, Changes(self._head.cursor, written, deleted)
         if self._folder is None:
-            changes.forget_before(connection, self._head.entry - KEPT_ENTRIES)
+            if self._head.entry % KEPT_ENTRIES == 0:
+                changes.forget_before(connection, self._head.entry - KEPT_ENTRIES)
             self._written = self._written if len(written) <= SCAN_BATCH else None  # nobody may come for it
 
     def _by_id(self, connection: Connection, ids: list[Id]) -> table.Found:
