@@ -1,4 +1,4 @@
-"""Stores of earlier formats must always open, give the answers that they gave then, and take writes."""
+"""Stores of format 1 must always open, give the answers that they gave then, and take writes."""
 
 import json
 import tarfile
@@ -52,6 +52,17 @@ def test_it_takes_other_codes_and_then_survives_new_metadata(location, tmp_path)
         assert store.search(odd[1], where={"sizes": {"$gt": 5}})[0].id == "y"
         assert store.delete(["x", "y", "z"]) == 3
         assert_answers(store)
+
+
+def test_new_settings_and_then_a_drop_leave_nothing(location, tmp_path):
+    with vecpress.open(location) as store:
+        store.set_carried("chroma", {"metadata": {"owner": "ads"}})
+    with vecpress.open(location) as store:
+        assert store.carried["chroma"]["metadata"] == {"owner": "ads"}
+        assert_answers(store)
+    vecpress.drop(location)
+    with chromadb.PersistentClient(tmp_path) as client:
+        assert client.list_collections() == []
 
 
 def test_its_routes_are_not_taken_for_embeddings_once_its_note_is_erased(location, tmp_path):

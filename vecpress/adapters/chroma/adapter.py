@@ -110,7 +110,6 @@ class ChromaAdapter(Adapter):
             with self._failures.during("save the manifest of"):
                 table = self._opened
                 assert before
-                self._connection.call(settings.apply_changes, table.collection, before, manifest)
                 if before.dim is not None or manifest.dim is None:
                     table.save(replace(table.companion, manifest=manifest), states)
                 elif self._is_open_to(manifest):
@@ -118,6 +117,8 @@ class ChromaAdapter(Adapter):
                     table.save(Companion(manifest, layout), states)
                 else:
                     self._rebuild(manifest, states)
+                # Only now, as the metadata that this replaces are the only manifest of a store of format 1.
+                self._connection.call(settings.apply_changes, self._opened.collection, before, manifest)
                 if self._plain:
                     self._leave_if_finished()
             self.load()
