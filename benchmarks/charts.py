@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import matplotlib.pyplot as plt
-from matplotlib.ticker import NullFormatter, ScalarFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 from benchmarks.harness import PAGES
 
@@ -20,6 +20,7 @@ def draw(name: str, panels: Mapping[str, Lines], x_label: str, y_label: str, log
             axis.plot(*zip(*sorted(points), strict=True), label=label, **(style | bold if place < ours else style))
         axis.set(title=title, xlabel=x_label, ylabel=y_label, **{f"{log_axis}scale": "log"})
         scaled = getattr(axis, f"{log_axis}axis")
+        scaled.set_major_locator(LogLocator(subs=(1, 2, 5)))
         scaled.set_major_formatter(ScalarFormatter())
         scaled.set_minor_formatter(NullFormatter())
         if log_axis == "x":
