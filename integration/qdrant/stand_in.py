@@ -134,7 +134,7 @@ class StandIn:
             key: settings[key] for key in settings.keys() & {"shard_number", "replication_factor"}
         }
         info["config"]["hnsw_config"] |= settings.get("hnsw_config", {})
-        info["config"]["optimizer_config"] |= settings.get("optimizers_config", {})
+        info["config"]["optimizer_config"] |= {"indexing_threshold": 10_000} | settings.get("optimizers_config", {})
         info["config"]["strict_mode_config"] = settings.get("strict_mode_config")
         info["payload_schema"] = {
             path: {"data_type": schema["type"], "params": schema if len(schema) > 1 else None, "points": 0}

@@ -279,7 +279,9 @@ def test_a_servers_collection_shrinks_beside_another_client_and_a_snapshot_is_wh
     client.create_payload_index("docs", "n", "integer")
     declared = other.get_collection("docs")
     assert other.query_points("docs", VECTORS[3]).points[0].id == 3
-    client.upload_collection("docs", VECTORS[10:-1], [{"n": n % 10} for n in range(10, 2099)], range(10, 2099))
+    payloads = [{"n": n % 10} for n in range(10, 2099)]
+    client.upload_collection("docs", VECTORS[10:-1], payloads, range(10, 2099), shard_key_selector="one")
+    assert not any("shard_key" in body for body in server.bodies("POST points/scroll"))  # the fit reads all shards
     other.upsert("docs", [models.PointStruct(id=2099, vector=VECTORS[-1].tolist(), payload={"n": 9})])
     [route] = server.client.get_collection("docs").config.params.vectors.values()
     assert route.size < 256

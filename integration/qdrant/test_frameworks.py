@@ -92,7 +92,8 @@ def langchain(client, fill):
     where = models.Filter(must=[{"key": "metadata.year", "range": {"gte": 2005}}])
     scored = [store.similarity_search_with_score(QUESTIONS[0], 5, where) for store in (dense, hybrid)]
     rounded = [
-        sorted((round(score, 3), document.metadata["_id"], document.page_content) for document, score in own) for own in scored
+        sorted((round(score, 3), document.metadata["_id"], document.page_content) for document, score in own)
+        for own in scored
     ]
     return rounded, dense.max_marginal_relevance_search(QUESTIONS[1]), dense.get_by_ids(IDS[1:4])
 

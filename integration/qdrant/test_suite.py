@@ -22,10 +22,18 @@ class TestEngineWithRoutes(TestEngine):
         return {"index": "database"}
 
 
-class TestEngineWithCodesInAVector(TestEngine):
-    @pytest.fixture
-    def adapter_options(self):
-        return {"codes": "vector"}
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        StoreSuite.test_rows_wait_as_floats_and_are_coded_with_their_records_intact,
+        StoreSuite.test_rows_of_another_kind_keep_their_recall,
+        StoreSuite.test_records_without_a_vector_are_never_hits,
+        StoreSuite.test_update_keeps_the_code_and_the_text,
+        StoreSuite.test_the_location_is_enough_to_reopen,
+    ],
+)
+def test_codes_in_a_vector(scenario, tmp_path):
+    scenario(StoreSuite(), lambda **options: vecpress.open(f"qdrant:{tmp_path}#docs", codes="vector", **options))
 
 
 class TestLocalMode(StoreSuite):

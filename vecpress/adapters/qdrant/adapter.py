@@ -140,7 +140,7 @@ class QdrantAdapter(Adapter):
         if (old := self.catalog.old_states) and name in old:
             return old[name]
         with self.transport.failures.during("read"):
-            return self.catalog.header and self.transport.read_state(self.catalog.header.states_at, name)
+            return self.transport.read_state(header.states_at, name) if (header := self.catalog.header) else None
 
     def transaction(self, *, write: bool) -> AbstractContextManager[Any]:
         return self.transport.lock
@@ -228,8 +228,9 @@ class QdrantAdapter(Adapter):
         for name in self.catalog.others(self.view.entry.vector):
             if name in self.catalog.entries or name not in self.catalog.compressed:
                 entry = self.catalog.entries.get(name)
-                has_code = entry and {"must_not": [{"is_empty": {"key": entry.code_key}}]}
-                test = {"has_vector": entry.route.name} if entry and entry.route else has_code or {"has_vector": name}
+                test: Json = {"has_vector": entry.route.name if entry and entry.route else name}
+                if entry and not entry.route:
+                    test = {"must_not": [{"is_empty": {"key": entry.code_key}}]}
                 held += [name or DEFAULT_VECTOR] * bool(next(self.transport.pages(test, 1, False), None))
         return held + ["shard keys"] * (self.catalog.schema.settings.get("sharding_method") == "custom")
 
@@ -278,7 +279,7 @@ class QdrantAdapter(Adapter):
         return detect_layout(sample, TEXT_NAMES, self.options.text_key)
 
     def _vector_in(self, catalog: Catalog) -> str:
-        for named in self.options.vector, catalog.header and catalog.header.main:
+        for named in self.options.vector, catalog.header.main if catalog.header else None:
             if named is not None:
                 return named
         suited = [name for name, params in catalog.schema.vectors.items() if catalogs.can_hold(params)]

@@ -86,7 +86,7 @@ class Catalog:
         with transport.failures.during("open"):
             schema = transport.describe()
         if schema is None or NOTE_KEY not in schema.metadata:
-            return schema and cls(schema)
+            return cls(schema) if schema else None
         with blobs.malformed("collection note"):
             fields = dict(json.loads(schema.metadata[NOTE_KEY]))
             if (version := fields.pop("format")) == 1:
@@ -94,7 +94,9 @@ class Catalog:
             if version != FORMAT:
                 raise FormatError(f"the collection has format {version}, and this vecpress reads {FORMAT}: upgrade it")
             catalog = cls(schema, Header(**fields))
-            for entry in (Entry.from_json(text) for key, text in schema.metadata.items() if key.startswith(STORE_KEY)):
+            for entry in (
+                Entry.from_json(text) for key, text in schema.metadata.items() if text and key.startswith(STORE_KEY)
+            ):
                 route = schema.metadata.get(ROUTE_KEY + entry.suffix)
                 catalog.entries[entry.vector] = entry.routed(RouteVector.from_json(route)) if route else entry
         return catalog
@@ -185,10 +187,11 @@ def create(
         layout: That of its payloads, if known.
         given: Settings that are to be taken as they are.
     """
-    plain, main = entry is not None and entry.codes == "plain", entry and entry.vector
+    plain, main = entry is not None and entry.codes == "plain", entry.vector if entry else None
     ours = {name: each for name, each in declared.vectors.items() if not plain and (name == main or can_hold(each))}
     vectors = {name: each for name, each in declared.vectors.items() if name not in ours}
-    settings, scaled = {"on_disk_payload": True} | declared.settings | given, {}
+    settings: Json = ({} if "payload" in declared.settings else {"on_disk_payload": True}) | declared.settings | given
+    scaled = {}
     if entry and plain:
         shape = {"size": entry.manifest.dim, "distance": DISTANCES[entry.manifest.metric]}
         vectors[entry.vector] = vectors.get(entry.vector, {}) | shape

@@ -8,6 +8,7 @@ import uuid
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
@@ -103,7 +104,7 @@ class ClientTransport(Transport):
         return schema
 
     def create(self, schema: Schema, states_at: str, states: States) -> None:
-        request = models.CreateCollection(**schema.settings, sparse_vectors=schema.sparse_vectors or None)
+        request = models.CreateCollection(**schema.settings | {"sparse_vectors": schema.sparse_vectors or None})
         vectors = {name: models.VectorParams(**params) for name, params in schema.vectors.items()}
         self._replicas = request.replication_factor
         self.save_states(states_at, states)
@@ -164,7 +165,13 @@ class ClientTransport(Transport):
 
     def add_vector(self, name: str, params: Json) -> None:
         shape = {key: params[key] for key in params.keys() & models.DenseVectorConfig.model_fields.keys()}
-        self.call("create_vector_name", self.name, name, models.DenseVectorNameConfig(dense=shape), wait=True)
+        self.call(
+            "create_vector_name",
+            self.name,
+            name,
+            models.DenseVectorNameConfig(dense=models.DenseVectorConfig(**shape)),
+            wait=True,
+        )
         if rest := {key: params[key] for key in params.keys() - shape.keys()}:
             self.call("update_collection", self.name, vectors_config={name: models.VectorParamsDiff(**rest)})
 
@@ -172,7 +179,8 @@ class ClientTransport(Transport):
         self.call("delete_vector_name", self.name, name, wait=True)
 
     def index_payload(self, path: str, schema: Json) -> None:
-        request = models.CreateFieldIndex(field_name=path, field_schema=schema if len(schema) > 1 else schema["type"])
+        kind: Any = schema if len(schema) > 1 else schema["type"]
+        request = models.CreateFieldIndex(field_name=path, field_schema=kind)
         self.call("create_payload_index", self.name, path, request.field_schema, wait=True)
 
     def upsert(self, points: list[NewPoint], condition: Clause | None = None, mode: str | None = None) -> None:
@@ -341,7 +349,7 @@ class ServerTransport(ClientTransport):
                 self.index_payload(MARK, {"type": "keyword"})
             for part in by_count(len(ids), self.limit("condition_max_size", len(ids))):
                 marked = {"must": [{"has_id": ids[part]}, {"key": MARK, "match": {"value": token}}]}
-                self.call("delete", self.name, models.FilterSelector(filter=as_filter(marked)), wait=True)
+                self.call("delete", self.name, as_filter(marked), wait=True)
 
     def _params(self, search: Search) -> models.SearchParams:
         asked = CALL_OPTIONS.get().get("search_params") or models.SearchParams()
@@ -435,6 +443,16 @@ def snapshot_keys(states: States) -> Iterator[Json]:
     for name, state in states.items():
         for number, part in enumerate(by_count(len(state), STATE_PART_BYTES)):
             yield {f"{STATE_KEY}_{name}_{number}": pybase64.b64encode_as_string(state[part])}
+
+
+@contextmanager
+def call_options(options: Mapping[str, Any]) -> Iterator[None]:
+    """Set `CALL_OPTIONS` for a while."""
+    token = CALL_OPTIONS.set(options)
+    try:
+        yield
+    finally:
+        CALL_OPTIONS.reset(token)
 
 
 def new_version() -> str:

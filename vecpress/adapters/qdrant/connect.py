@@ -7,7 +7,7 @@ import re
 import sqlite3
 import tempfile
 import weakref
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -119,10 +119,11 @@ def _in_client_folder(folder: Path, name: str, location: str, read_only: bool) -
             client.collection_exists(name)
             return transport_for(client, name, location)
     if read_only and not is_running(folder / LOCK_FILE):
-        copy = tempfile.TemporaryDirectory(prefix="vecpress-")
-        version = _copy_collection(folder, name, Path(copy.name))
-        reader = start(Path(copy.name))
-        transport = transport_for(reader, name, location, lambda: (reader.close(), copy.cleanup()))
+        with ExitStack() as stack:
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vecpress-")))
+            version = _copy_collection(folder, name, copy)
+            reader = stack.enter_context(closing(start(copy)))
+            transport = transport_for(reader, name, location, stack.pop_all().close)
         transport.version = version
     else:
         share = SharedEngine(folder / LOCK_FILE, lambda: start(folder))

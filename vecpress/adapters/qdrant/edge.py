@@ -314,7 +314,8 @@ def _config(schema: Schema) -> edge.EdgeConfig:
 
 
 def _graph(config: Json) -> edge.HnswIndexConfig:
-    return edge.HnswIndexConfig(**DEFAULT_GRAPH | {key: config[key] for key in config.keys() & GRAPH_KEYS})
+    graph: Json = DEFAULT_GRAPH | {key: config[key] for key in config.keys() & GRAPH_KEYS}
+    return edge.HnswIndexConfig(**graph)
 
 
 def _vector_params(params: Json) -> edge.EdgeVectorParams:

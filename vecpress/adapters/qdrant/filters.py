@@ -47,7 +47,7 @@ class QdrantTranslator(FilterTranslator):
         return not (most and len(tests) > most) and not (longest and max(sizes, default=0) > longest)
 
     def is_indexed(self, clause: Clause) -> bool:
-        paths = (test.get("is_empty", test.get("is_null", test)).get("key") for test in _tests(clause))
+        paths = ((test.get("is_empty") or test.get("is_null") or test).get("key") for test in _tests(clause))
         return all(path is None or path in self._indexes for path in paths)
 
     def paths(self, field: str) -> list[str]:

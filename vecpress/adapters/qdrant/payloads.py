@@ -52,7 +52,11 @@ def own_keys(payload: Payload) -> Payload:
 
 def written_payload(stored: Payload, exact_key: str = EXACT) -> Payload:
     """The payload that the application wrote."""
-    payload = {key: value for key, value in stored.items() if not (key.startswith("vecpress_") and is_ours(key))}
+    payload = stored.copy()
+    payload.pop(CODE, None)
+    payload.pop(ID, None)
+    if "vecpress_" in "".join(payload):  # seldom, and this is on the way of every hit
+        payload = {key: value for key, value in payload.items() if not is_ours(key)}
     if exact_key in stored:
         for key, value in _exact(stored, exact_key).get("metadata", {}).items():
             if is_ours(key) or (key in payload and _resembles(payload[key], value)):  # else it was edited since
@@ -108,12 +112,11 @@ class PayloadLayout:
         id, document, metadata = content
         exact: Json = {}
         written = self._flat(document, metadata, exact) if self.nested is None else self._nest(content)
-        payload: Payload = {}
-        for key, value in written.items():
-            if not (ours := is_ours(key)):
-                payload[key] = _native(value, unsigned)
-            if ours or payload[key] is not value:
-                exact.setdefault("metadata", {})[key] = value
+        payload = {key: each if type(each) is str else _native(each, unsigned) for key, each in written.items()}
+        if "vecpress_" in "".join(payload):
+            payload = {key: value for key, value in payload.items() if not is_ours(key)}
+        if changed := {key: value for key, value in written.items() if payload.get(key, payload) is not value}:
+            exact["metadata"] = changed
         if exact:
             payload[self.exact_key] = orjson.dumps(exact).decode()
         point = self.point_id(id)

@@ -163,7 +163,7 @@ class Entry:
     def place(self, point: NewPoint, code: Code, route: list[float] | None) -> None:
         """Give a point its code, or none, and the route that `RouteVector.values` made."""
         vectors, payload = point.vector, point.payload
-        for name in [name for name in vectors if self.owns(name)]:
+        for name in list(filter(self.owns, vectors)) if vectors else ():
             del vectors[name]
         payload.pop(self.code_key, None)
         if code is not None and self.codes == "plain":

@@ -26,7 +26,7 @@ EMPTY_SHARD_BYTES = 100_000
 LZ4_TO_DEFLATE = 1.1  # how much longer text is under Qdrant's LZ4 than under zlib with fixed codes
 MAX_SAMPLE = 500
 LOG_FILE_BYTES = 32 * 2**20  # of the write-ahead log
-LOGGED_BYTES = {4: 5, 2: 5, 1: 3}  # per number in the log, by its bytes in a segment
+LOGGED_FLOAT_BYTES, LOGGED_LEVEL_BYTES = 5, 3
 PICKLED_ID_LENGTHS = {int: 24, str: 68}
 LOCAL_POINT_BYTES = 600  # of Python objects, beside a payload's text
 
@@ -46,7 +46,7 @@ def footprint(manifest: Manifest, rows: int, contents: Sequence[Content], plain:
     ids = fmean(INTEGER_ID_BYTES if isinstance(id, int) else UUID_BYTES for id, _ in points)
     ram = round(rows * (numbers * number_bytes + GRAPH_BYTES * indexed + ids)) + EMPTY_SHARD_BYTES
     logged = fmean(len(orjson.dumps(fields)) for _, fields in points) + code_length + ids
-    logged = rows * (logged + numbers * LOGGED_BYTES[number_bytes])
+    logged = rows * (logged + numbers * (LOGGED_LEVEL_BYTES if number_bytes == 1 else LOGGED_FLOAT_BYTES))
     # The log keeps its last full file, and the one that it is filling.
     log = logged if logged < LOG_FILE_BYTES else LOG_FILE_BYTES + logged % LOG_FILE_BYTES
     return Footprint(ram, ram + round(rows * payload + log))

@@ -77,7 +77,8 @@ class AsyncQdrantClient(qdrant_client.AsyncQdrantClient):
         given |= given.pop("kwargs", {})
         if inspect.iscoroutinefunction(provider := given.get("auth_token_provider")):
             ours["auth_token_provider"] = lambda: asyncio.run(provider())
-        self._twin = QdrantClient(**given | ours | {"force_disable_check_same_thread": True})
+        ours["force_disable_check_same_thread"] = True
+        self._twin = QdrantClient(**given | ours)
         self._router = self._twin._router
         # What remains to the base class is `http` and the gRPC stubs, which only a server has.
         super().__init__(

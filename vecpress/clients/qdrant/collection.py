@@ -1,6 +1,6 @@
 """A compressed collection, and the translation of filters, selectors and errors that all of its calls share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -34,6 +34,14 @@ if TYPE_CHECKING:
 
 Call = dict[str, Any]  # a method's arguments by name
 Found = TypeVar("Found", models.Record, models.ScoredPoint)
+_FROM_GRPC: dict[type, Callable[[Any], Any]] = {
+    grpc.Filter: GrpcToRest.convert_filter,
+    grpc.PointStruct: GrpcToRest.convert_point_struct,
+    grpc.PointId: GrpcToRest.convert_point_id,
+    grpc.PointsSelector: GrpcToRest.convert_points_selector,
+    grpc.WithPayloadSelector: GrpcToRest.convert_with_payload_interface,
+    grpc.WithVectorsSelector: GrpcToRest.convert_with_vectors_selector,
+}
 _INFERRED = (models.Document, models.Image, models.InferenceObject)
 
 
@@ -115,7 +123,7 @@ class Collection(NamedStores):
         clause = self.clause(where)
         return None if clause is None else models.Filter.model_validate(clause)
 
-    def dense(self, name: str, vectors: Sequence[Any], is_query: bool = False) -> Floats:
+    def dense(self, name: str, vectors: Iterable[Any], is_query: bool = False) -> Floats:
         """The application's values for one of the compressed vectors, as an array [n, dim]."""
         dim, vectors = self.compressed[name]["size"], list(vectors)
         if inferred := [row for row, vector in enumerate(vectors) if isinstance(vector, _INFERRED)]:
@@ -123,7 +131,8 @@ class Collection(NamedStores):
                 raise UnsupportedError(f"the vector {name!r} is compressed here, so the server cannot embed for it")
             # qdrant-client's own step for local inference, which has no public form.
             queries = [models.NearestQuery(nearest=vectors[row]) for row in inferred]
-            for row, query in zip(inferred, self.router.client._embed_models(queries, is_query), strict=True):
+            embedded: Iterable[Any] = self.router.client._embed_models(queries, is_query)
+            for row, query in zip(inferred, embedded, strict=True):
                 vectors[row] = query.nearest
         for vector in vectors:
             if not isinstance(vector, list | np.ndarray) or (len(vector) and isinstance(vector[0], list)):
@@ -156,7 +165,7 @@ class Collection(NamedStores):
         """Points that were read with the `selectors`, changed in place to what the application expects."""
         is_asked = wanted.vectors is not None and wanted.vectors is not False
         for point, vectors in zip(points, self.decoded(points, self._vector_names(wanted)), strict=True):
-            named = {
+            named: Any = {
                 name: models.SparseVector(**each) if type(each) is dict else each for name, each in vectors.items()
             }
             point.vector = (named[""] if list(named) == [""] else named) if is_asked else None
@@ -193,16 +202,8 @@ def transport_to(client: QdrantClient, name: str) -> ClientTransport:
 
 def as_model(value: Any, kind: Any = None) -> Any:
     """What the client also takes as a gRPC message or, if `kind` is given, as a dict."""
-    for message, convert in [
-        (grpc.Filter, GrpcToRest.convert_filter),
-        (grpc.PointStruct, GrpcToRest.convert_point_struct),
-        (grpc.PointId, GrpcToRest.convert_point_id),
-        (grpc.PointsSelector, GrpcToRest.convert_points_selector),
-        (grpc.WithPayloadSelector, GrpcToRest.convert_with_payload_interface),
-        (grpc.WithVectorsSelector, GrpcToRest.convert_with_vectors_selector),
-    ]:
-        if isinstance(value, message):
-            return convert(value)  # type: ignore[operator]
+    if convert := _FROM_GRPC.get(type(value)):
+        return convert(value)
     return kind(**value) if kind and isinstance(value, dict) else value
 
 

@@ -1,7 +1,7 @@
 """`query_points`, and its forms for batches and for groups, on a compressed collection."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from qdrant_client.http import models
@@ -167,7 +167,7 @@ def _stage_of(call: Call) -> Stage:
 def _with_queries(stage: Any) -> Any:
     """A bare vector or id stands for a search of its nearest points."""
     query = as_model(stage.query.tolist() if isinstance(stage.query, np.ndarray) else stage.query)
-    if query is not None and not isinstance(query, models.Query):
+    if query is not None and not isinstance(query, get_args(models.Query)):
         if not isinstance(query, list):
             query = models.NearestQuery(nearest=query).nearest
         query = models.NearestQuery.model_construct(nearest=query)

@@ -16,7 +16,7 @@ from qdrant_client.local.local_collection import QueryError
 from qdrant_client.local.qdrant_local import QdrantLocal
 
 from vecpress.adapters.common.filter_translation import Clause
-from vecpress.adapters.qdrant.client import CALL_OPTIONS
+from vecpress.adapters.qdrant.client import CALL_OPTIONS, call_options
 from vecpress.adapters.qdrant.transport import PointId, id_of
 from vecpress.arrays import MAX_K, Floats, unit_rows
 from vecpress.clients.qdrant.collection import WINNERS, Collection, Wanted, Winners, merged
@@ -114,14 +114,12 @@ class Ranking:
             raise InputError(f"limit and offset may come to {MAX_K:,} in a compressed collection")
         params = models.SearchParams.model_validate(stage.params or {})
         winners = Winners(*collection.selectors(wanted, name), where)
-        tokens = WINNERS.set(winners), CALL_OPTIONS.set(self._options | {"search_params": params})
+        native, token = Native(where, orjson.dumps(where)) if where else None, WINNERS.set(winners)
         try:
-            results = store.search(
-                vectors, count, where and Native(where, orjson.dumps(where)), exact=bool(params.exact)
-            )
+            with call_options(self._options | {"search_params": params}):
+                results = store.search(vectors, count, native, exact=bool(params.exact))
         finally:
-            WINNERS.reset(tokens[0])
-            CALL_OPTIONS.reset(tokens[1])
+            WINNERS.reset(token)
         is_distance = store.metric == "l2"
         ranked = [
             _above(
@@ -174,11 +172,8 @@ class Ranking:
         return collection.shown(points, wanted)
 
     def _read(self, ids: list[PointId], wanted: Wanted) -> list[Any]:
-        token = CALL_OPTIONS.set(self._options)
-        try:
+        with call_options(self._options):
             return self._collection.transport.read(ids, *self._collection.selectors(wanted))
-        finally:
-            CALL_OPTIONS.reset(token)
 
     def _translated(self, prefetch: models.Prefetch) -> models.Prefetch:
         inner = list(map(self._translated, prefetches_of(prefetch))) or None
@@ -216,7 +211,7 @@ class Ranking:
         """A query that is more than a search, among the candidates of searches."""
         query, name, count = stage.query, stage.using or "", stage.limit or DEFAULT_LIMIT
 
-        def search(vectors: Sequence[Any], limit: int, threshold: float | None = None) -> list[Ranked]:
+        def search(vectors: Any, limit: int, threshold: float | None = None) -> list[Ranked]:
             plain = stage.model_copy(update={"limit": limit, "score_threshold": threshold})
             return self.nearest(vectors, plain, where, _BARE, 0)
 
@@ -350,10 +345,8 @@ def _on_scratch(config: dict[str, models.VectorParams], points: list[models.Poin
     scratch = QdrantLocal(":memory:")
     scratch.create_collection("candidates", config)
     scratch.upsert("candidates", points)
-    options = {"using": stage.using, "prefetch": stage.prefetch, "score_threshold": stage.score_threshold}
-    return scratch.query_points(
-        "candidates", stage.query, limit=stage.limit or DEFAULT_LIMIT, with_payload=False, **options
-    ).points  # type: ignore[arg-type]
+    options = {key: getattr(stage, key) for key in ("query", "using", "prefetch", "score_threshold")}
+    return scratch.query_points("candidates", limit=stage.limit or DEFAULT_LIMIT, with_payload=False, **options).points
 
 
 def _scored(id: PointId, score: float) -> models.ScoredPoint:

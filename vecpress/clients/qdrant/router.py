@@ -10,7 +10,7 @@ from qdrant_client.http import models
 
 from vecpress.adapters.protocol import StaleManifestError
 from vecpress.adapters.qdrant.catalog import STATES_SUFFIX, Catalog
-from vecpress.adapters.qdrant.client import CALL_OPTIONS, is_local, locks_of
+from vecpress.adapters.qdrant.client import call_options, is_local, locks_of
 from vecpress.adapters.qdrant.connect import share_folder
 from vecpress.clients.qdrant import management, queries, reads, writes
 from vecpress.clients.qdrant.collection import Call, Collection, as_qdrants, transport_to
@@ -119,5 +119,5 @@ class Router:
         with ExitStack() as stack:
             for lock in self._locks:
                 stack.enter_context(lock)
-            stack.callback(CALL_OPTIONS.reset, CALL_OPTIONS.set(call))
+            stack.enter_context(call_options(call))
             yield

@@ -13,7 +13,7 @@ import numpy as np
 from qdrant_client.http import models
 
 from vecpress.adapters.common.filter_translation import Clause
-from vecpress.adapters.qdrant.client import CALL_OPTIONS, as_struct, new_version
+from vecpress.adapters.qdrant.client import as_struct, call_options, new_version
 from vecpress.adapters.qdrant.payloads import EXACT, VERSION, is_ours, own_keys
 from vecpress.adapters.qdrant.transport import (
     POINTS_PER_REQUEST,
@@ -71,14 +71,14 @@ def upload_collection(collection: Collection, call: Call) -> None:
     ids = iter(lambda: str(uuid.uuid4()), None) if ids is None else ids
     rows = zip(ids, vectors, repeat(None) if payloads is None else payloads, strict=False)
     points = (
-        NewPoint(id.item() if isinstance(id, np.integer) else id, vector, payload) for id, vector, payload in rows
+        NewPoint(id.item() if isinstance(id, np.integer) else id, vector, payload or {}) for id, vector, payload in rows
     )
     upload_points(collection, call | {"points": points})
 
 
 def delete(collection: Collection, call: Call) -> Any:
     ids, where = _selected(collection, call["points_selector"])
-    selector = call["points_selector"] if where is None else models.FilterSelector(filter=where)
+    selector = call["points_selector"] if where is None else models.Filter.model_validate(where)
     with _noted(collection, lambda: _passing(collection, where) if ids is None else ids):
         return collection.router.forward("delete", _with_shard(call, "points_selector") | {"points_selector": selector})
 
@@ -186,7 +186,8 @@ def _coded(collection: Collection, points: list[NewPoint]) -> list[tuple[str, li
     }
     for name in arrays:
         collection.adapter(name).writable()
-    return [(name, rows[name], *collection.encode(name, vectors)) for name, vectors in arrays.items()]
+    with call_options({}):  # a fit that is due concerns all shards, whichever this call names
+        return [(name, rows[name], *collection.encode(name, vectors)) for name, vectors in arrays.items()]
 
 
 def _rewrite(
@@ -204,14 +205,11 @@ def _rewrite(
             change(point)
         return PointEdit(points)
 
-    token = CALL_OPTIONS.set(_with_shard(call, "points"))
-    try:
+    with call_options(_with_shard(call, "points")):
         listed = _passing(collection, where) if ids is None else list(dict.fromkeys(map(_normal, ids)))
         transport.edit(collection.uid, listed, change_all, merged(condition, None if transport.embedded else where))
-    finally:
-        CALL_OPTIONS.reset(token)
     if ids is not None and (missing := [id for id in listed if id not in seen]):  # Qdrant words the error
-        collection.router.client.set_payload(collection.name, {VERSION: new_version()}, missing[:1], wait=True)
+        collection.router.client.set_payload(collection.name, {VERSION: new_version()}, [missing[0]], wait=True)
     return COMPLETED.model_copy()
 
 
@@ -226,7 +224,8 @@ def _forward_edit(collection: Collection, method: str, call: Call) -> Any:
         return collection.router.forward(method, call | {"payload": call["payload"] | version})
     chosen = {"points": ids, "filter": where, "shard_key": call["shard_key_selector"]}
     edit = {key: call[key] for key in call.keys() & {"payload", "key", "keys"}} | chosen
-    batch = models.UpdateOperations(operations=[{"set_payload": {"payload": version} | chosen}, {method: edit}])
+    operations: list[Any] = [{"set_payload": {"payload": version} | chosen}, {method: edit}]
+    batch = models.UpdateOperations(operations=operations)
     options = {key: call[key] for key in ("wait", "ordering", "timeout")}
     return collection.router.client.batch_update_points(collection.name, batch.operations, **options)[-1]
 
