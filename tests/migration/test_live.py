@@ -256,6 +256,10 @@ def test_a_folder_of_stores_migrates_whole_and_stays_current(live):
     report = vecpress.migrate("faiss:all", "faiss:small", sync=True)
     assert (report.ok, report.count, report.only_in_target) == (True, 2, ["docs"])
     assert vecpress.verify("faiss:all", "faiss:small").to_dict()["collections"]["empty"]["metric"] == "dot"
+    with vecpress.open("faiss:small/empty") as store:
+        store.delete([1])
+    report = vecpress.migrate("faiss:all", "faiss:small", sync=True)
+    assert (list(report.errors), list(report.collections), report.ok) == (["empty"], ["later"], False)
     for target in ("out.parquet", LIVE):
         with pytest.raises(InputError, match="faiss:all"):
             vecpress.migrate("faiss:all", target)

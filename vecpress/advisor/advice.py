@@ -115,7 +115,7 @@ class Advice:
         present: What the source takes now.
         command: The command that migrates to `choice`.
         usage: The line that changes in the application.
-        alternative: Another kind of store in which the data would be smaller still, if there is one.
+        alternative: The local store, if the data would be smaller still there.
         notes: What else the user should know.
     """
 
@@ -197,7 +197,9 @@ class Advice:
         """The choice, and whether it is worth a migration, in a sentence or two."""
         if self.choice is None:
             return f"No codec {self.goal}."
-        quality = "most accurate" if self.goal.recall is None else "smallest"
+        smaller = [it for it in self.options if it.codec and it.size < self.choice.size]
+        quality = "most accurate small" if self.goal.best(smaller) else "smallest"
+        quality = "most accurate" if self.goal.recall is None else quality
         doubt = f"This is not worth it: it saves under {WORTHWHILE:.0%} of the disk and of the memory. " * (
             not self.worth_it
         )

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 
 from vecpress.adapters.backend import FILE, Location, migrate_command
 from vecpress.adapters.common.folders import allocated_bytes
-from vecpress.adapters.registry import LOCAL, Place, backend_of, backends, find_backend, parse_location
+from vecpress.adapters.registry import LOCAL, Place, backend_of, find_backend, parse_location
 from vecpress.advisor.advice import Advice, Alternative, Goal, Option, Sizes
 from vecpress.advisor.sizes import PYTHON_BYTES, VECPRESS_BYTES, plain_size
 from vecpress.advisor.trying import Trials
@@ -82,10 +82,11 @@ def advise(
     is_particular = queries is not None or any(value for name, value in reading.items() if name != "leave_behind")
     origin = _extent(locate(source), target, is_particular)
     destination, collections = _destination(origin, target), members(origin)
-    others = [_beside(origin, scheme) for scheme, it in backends() if it.has_folders and scheme != destination.scheme]
+    # The other home is the local store, which needs no database.
+    other = None if destination.scheme == LOCAL else _beside(origin, LOCAL)
     places = {"": origin} if collections is None else collections
     with TemporaryDirectory(prefix="vecpress-", ignore_cleanup_errors=True) as folder:
-        tryout = _Tryout(destination, others, reading, queries, progress, _dimensions_differ(places, reading))
+        tryout = _Tryout(destination, other, reading, queries, progress, _dimensions_differ(places, reading))
         found = [tryout.run(name, place, Path(folder) / str(at)) for at, (name, place) in enumerate(places.items())]
     if not (results := [result for result in found if result]):
         raise InputError(f"{origin} holds no vectors")
@@ -111,12 +112,9 @@ def advise(
         advice.notes.append(f"The source has parts that cannot be carried; migrate will stop unless you add {flags}.")
     if advice.choice:
         advice.command, advice.usage = _command(origin, destination, advice.choice, passed), _usage(origin, destination)
-    choices = [(place, best) for place in others if (best := goal.best(_combined(results, place)))]
-    for place, best in sorted(choices, key=lambda choice: choice[1].size)[:1]:
-        if advice.choice is None or best.size < advice.choice.size:
-            advice.alternative = Alternative(
-                str(place), best, _command(origin, place, best, passed), _usage(origin, place)
-            )
+    best = goal.best(_combined(results, other)) if other else None
+    if other and best and (advice.choice is None or best.size < advice.choice.size):
+        advice.alternative = Alternative(str(other), best, _command(origin, other, best, passed), _usage(origin, other))
     return advice
 
 
@@ -139,7 +137,7 @@ class _Tryout:
     """The arguments of `advise`, which are the same for each collection."""
 
     destination: Location
-    others: list[Location]
+    other: Location | None
     reading: SourceOptions
     queries: Queries
     progress: Progress | None
@@ -155,7 +153,7 @@ class _Tryout:
             probes = Probes(scan, self.queries)
             specs = [*ladder(None if self.dimensions_differ else scan.dim), *BESIDE_THE_LADDER]
             trials, options = Trials(probes, self.destination, folder), defaultdict[Location, dict[str, Option]](dict)
-            for home, option in trials.run(specs, self.others):
+            for home, option in trials.run(specs, self.other):
                 options[home][option.name] = option
             notes = list(_remarks(scan, trials))
             carried = extras_for(records, self.destination, self.reading, plain=False)

@@ -1,7 +1,6 @@
 """The trials on one collection: each codec's recall, the whole store's size, and the time of a query."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,6 @@ from vecpress.advisor.advice import Option
 from vecpress.advisor.mockups import Mockups
 from vecpress.advisor.sizes import PYTHON_BYTES, Size, plain_size, store_size
 from vecpress.codecs import Codec
-from vecpress.errors import UnsupportedError
 from vecpress.evaluation.trials import COARSE_RECALL, SEARCH_LOSS, each_fitted
 from vecpress.migration.probes import Probes
 from vecpress.migration.targets import PLAIN
@@ -34,8 +32,8 @@ class Trials:
         where = "" if self._backend.has_folders else ", in memory and so without the round trip to the server"
         self.timing_note = f"Query times are for a store of {len(self._mockups.timed_rows):,} sampled rows{where}."
 
-    def run(self, specs: Sequence[str], others: Sequence[Location]) -> Iterator[tuple[Location, Option]]:
-        """The options in the target, and those in the `others`, where our own index searches and nothing is timed."""
+    def run(self, specs: Sequence[str], local: Location | None) -> Iterator[tuple[Location, Option]]:
+        """The options in the target, and those in a `local` store, which are not timed."""
         coarse = []
         for done, (spec, codec) in enumerate(each_fitted(specs, self._scan.sample, self._scan.metric)):
             self._scan.progress("Trying codecs", done, len(specs))
@@ -49,13 +47,9 @@ class Trials:
                 coarse.append((option, codec))
                 continue
             yield self._target, option
-            for other in others:
-                with suppress(UnsupportedError):
-                    size, recall = (
-                        store_size(self._scan, other, codec, None),
-                        self._near.recall(ranking, self._usual_loss),
-                    )
-                    yield other, self._option(spec, codec, recall, size, 0)
+            if local:
+                size, recall = store_size(self._scan, local, codec, None), self._near.recall(ranking, self._usual_loss)
+                yield local, self._option(spec, codec, recall, size, 0)
         recalls = self._probes.scanned_recalls([codec for _, codec in coarse], self.search_loss)
         for (option, _), recall in zip(coarse, recalls, strict=True):
             yield self._target, replace(option, recall=recall)

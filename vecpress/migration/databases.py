@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from vecpress.adapters.backend import FILE, Location
 from vecpress.adapters.registry import backend_of
-from vecpress.errors import InputError, VecpressError
+from vecpress.errors import InputError, StorageError, VecpressError
 from vecpress.migration.reports import DatabaseReport, Report
 from vecpress.migration.sources import is_stock_file, members
 
@@ -14,7 +14,8 @@ def for_each_collection(
 ) -> Report | DatabaseReport[Report]:
     """Call `job(source, target, is_one_of_many)` for the collection, or for each one of a whole database.
 
-    One collection's failure does not stop the others. It is raised only if all of them fail.
+    One collection's failure does not stop the others. It is raised if all of them fail, or if a disk or a database
+    did, since the same call may then succeed.
     """
     if (collections := members(source)) is None:
         takes_name = source.name and not target.name and target.scheme != FILE and backend_of(target).has_collections
@@ -36,7 +37,8 @@ def for_each_collection(
         except VecpressError as error:
             report.errors[name] = str(error)
             failures.append(error)
-    if not report.collections:
-        raise failures[0]
+    for failure in failures:
+        if isinstance(failure, StorageError) or not report.collections:
+            raise failure
     report.only_in_target = sorted(set(members(target) or ()).difference(collections))
     return report

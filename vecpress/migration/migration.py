@@ -98,11 +98,13 @@ def migrate(
         UnsupportedError: An option does not apply to this target.
         StorageError: A disk or a database failed. The same call resumes.
 
-    Example:
-        >>> import vecpress
-        >>> report = vecpress.migrate("examples/wordnet.parquet", "faiss:./wordnet")
+    Examples:
+        >>> import tempfile, numpy, vecpress
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     numpy.save(f"{folder}/vectors.npy", numpy.eye(8))
+        ...     report = vecpress.migrate(f"{folder}/vectors.npy", f"faiss:{folder}/store")
         >>> report.ok, report.count
-        (True, 4000)
+        (True, 8)
     """
     check_keywords(options)
     if recall is not None:
