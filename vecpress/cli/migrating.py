@@ -108,7 +108,7 @@ def _follow(report: "Report", run: Callable[[], "Report"], interval: float, json
 
 def _print_migration(report: "MigrationReport") -> None:
     say(_headline(report))
-    if report.synced:
+    if report.synced or not report.dim:
         return
     refined = f", refined by {report.refine}" if report.refine else ""
     copied = ", copied unchanged" * report.codes_copied
