@@ -218,7 +218,7 @@ def test_advice_predicts_what_the_migration_measures(kind, tmp_path):
     advice = vecpress.advise(WORDNET, target=f"{kind}:{tmp_path}#docs")
     report = vecpress.migrate(WORDNET, advice.target, advice.codec)
     assert advice.choice.recall == pytest.approx(report.recall, abs=0.02)
-    assert advice.choice.disk_bytes == pytest.approx(report.bytes_after, rel=0.1)
+    assert advice.choice.disk_bytes == pytest.approx(allocated_bytes(tmp_path), rel=0.1)
 
 
 def test_what_a_graph_loses_is_predicted_and_not_blamed_on_the_codec(tmp_path, chroma_server):

@@ -1,6 +1,8 @@
 """Sources that are written to, `sync=True`, and whole databases. integration/migration does it on real databases."""
 
+import json
 import random
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -242,6 +244,22 @@ def test_settings_follow_the_source_unless_the_target_has_its_own(live):
         assert "The target's stay" in migrate(sync=True).notes[0]
         store.reload()
         assert store.carried["app"] == "own"
+
+
+def whole_numbers(location):
+    with vecpress.open(location, codec="float32", metric="dot") as store:
+        store.upsert(range(100), np.arange(300).reshape(100, 3), ["é"] * 100, [{"b": 1.0, "a": [None]}] * 100)
+    return location
+
+
+def test_a_committed_baseline_of_format_1_still_vouches_for_its_records():
+    baseline = json.loads(Path(__file__).with_name("baseline-1.json").read_text(encoding="utf-8"))
+    source, target = whole_numbers("faiss:numbers"), whole_numbers(COPY)
+    with vecpress.open(target) as store:
+        store.set_carried("sync", baseline)
+        report = vecpress.migrate(source, target, sync=True)
+        store.reload()
+        assert (report.synced, report.behind, store.carried["sync"]["chunks"]) == (True, 0, baseline["chunks"])
 
 
 def test_a_folder_of_stores_migrates_whole_and_stays_current(live):

@@ -1,3 +1,4 @@
+import doctest
 import json
 import shutil
 from types import SimpleNamespace
@@ -24,7 +25,7 @@ from tests.migration.samples import (
 )
 from tests.vectors import wordnet
 from vecpress.errors import FormatError, InputError, MismatchError, StorageError, UnsupportedError, VecpressError
-from vecpress.migration import reading, scan
+from vecpress.migration import migration, reading, scan
 
 
 @pytest.fixture(autouse=True)
@@ -385,3 +386,7 @@ def test_low_recall_names_a_codec_that_reaches_it():
     assert vecpress.migrate(WORDNET, "faiss:better", report.better_codec).ok
     assert json.loads(json.dumps(report.to_dict()))["ok"] is False
     vecpress.open("faiss:small").close()
+
+
+def test_the_docstrings_example_runs():
+    assert doctest.testmod(migration) == (0, 3)

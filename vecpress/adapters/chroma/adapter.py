@@ -19,6 +19,7 @@ from vecpress.adapters.chroma.database_file import run_in_child
 from vecpress.adapters.chroma.embedded import Embedded, Folder
 from vecpress.adapters.chroma.feed import Watcher
 from vecpress.adapters.chroma.layouts import Layout
+from vecpress.adapters.chroma.sizes import FREE_SHARE, MIN_FREE_PAGES
 from vecpress.adapters.chroma.source import real_space
 from vecpress.adapters.chroma.table import Table
 from vecpress.adapters.common.batches import by_count
@@ -44,7 +45,6 @@ from vecpress.records import Content, Filter, Id, matches
 # A search knows the route as it was at most so long ago, and `reroute` waits as long before it moves a record.
 ROUTE_CHECK_SECONDS = 1.0
 MIN_DEAD_NODES, DEAD_SHARE = 1000, 0.5  # of the live ones, from which `optimize` makes the collection anew
-MIN_FREE_PAGES, FREE_SHARE = 256, 0.2  # of the SQLite file, from which `optimize` gives them back
 _MERGE_TEXT_INDEX = "INSERT INTO embedding_fulltext_search (embedding_fulltext_search) VALUES ('optimize');"
 _logger = logging.getLogger(__name__)
 

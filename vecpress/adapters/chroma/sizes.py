@@ -17,6 +17,8 @@ from vecpress.records import Content
 # Chroma's file keeps its log's latest records, and some of the room that the log took for the largest write.
 RECORDS_PER_WRITE, BYTES_PER_WRITE = 5000, 2 * 2**20
 LOGGED_RECORDS = 500  # on average
+LOG_OVERHEAD, USUAL_FREE_BYTES, PAGE_BYTES = 1.15, 1_800_000, 4096
+MIN_FREE_PAGES, FREE_SHARE = 256, 0.2  # of the SQLite file, from which `optimize` gives them back
 USUAL_NEIGHBOURS, LINK_BYTES = 16, 8
 NODE_BYTES, ROW_BYTES = 184, 130  # a record: in the graph beside its floats, and in SQLite
 ID_COPIES = 2  # in each of the two
@@ -45,7 +47,9 @@ def footprint(manifest: Manifest, rows: int, contents: Sequence[Content], plain:
     sent = 4 * width + ids + documents + fmean(len(str(each)) for each in fields)
     ram = rows * (4 * width + NODE_BYTES - (USUAL_NEIGHBOURS - links) * LINK_BYTES + ids)
     tables = rows * (ROW_BYTES + ids + TRIGRAM_COPIES * documents + indexed)
-    log = min(min(rows, LOGGED_RECORDS) * sent, BYTES_PER_WRITE / 2)
+    log = min(LOG_OVERHEAD * rows * sent, USUAL_FREE_BYTES)
+    if log > max(FREE_SHARE * (tables + log), MIN_FREE_PAGES * PAGE_BYTES):
+        log = min(min(rows, LOGGED_RECORDS) * sent, log)
     return Footprint(round(ram), round(ram + tables + log + EMPTY_DATABASE_BYTES))
 
 
