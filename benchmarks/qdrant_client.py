@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import orjson
+import qdrant_client
 from qdrant_client import models
 
 import vecpress
@@ -23,7 +24,7 @@ from vecpress.adapters.qdrant.client import snapshot_keys
 from vecpress.adapters.qdrant.transport import Search, Transport, id_of
 from vecpress.clients.qdrant import QdrantClient
 
-NAME, QUERIES, BATCH, ROUNDS = "vecpress-benchmark", 200, 20, 5
+NAME, BATCH, ROUNDS = "vecpress-benchmark", 20, 4
 
 
 class Replay(BaseHTTPRequestHandler):
@@ -68,7 +69,7 @@ class Replay(BaseHTTPRequestHandler):
 
     def description(self) -> dict[str, Any]:
         """With the states in the metadata, as in a collection that was restored from a snapshot."""
-        schema, blank = self.transport.describe(), QdrantClient(":memory:").uncompressed
+        schema, blank = self.transport.describe(), qdrant_client.QdrantClient(":memory:")
         assert schema
         assert self.transport.folder
         names = (path.stem.removeprefix("vecpress-") for path in self.transport.folder.glob("*.state"))
@@ -115,6 +116,7 @@ def jobs(client: QdrantClient, queries: np.ndarray) -> dict[str, dict[str, Calla
 def main() -> None:
     parser = harness.command_line(__doc__)
     parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--queries", type=int, default=100)
     parser.add_argument("--url", help=f"a Qdrant server of yours, on which the collection {NAME} is made and dropped")
     args = parser.parse_args()
     documents, queries = harness.load(args.data, "minilm", args.rows)
@@ -128,9 +130,9 @@ def main() -> None:
             stack.callback(vecpress.drop, location)
         url = args.url or stack.enter_context(replaying(store.adapter.transport))
         client = stack.enter_context(closing(QdrantClient(url, check_compatibility=False)))
-        for name, pair in jobs(client, queries[:QUERIES]).items():
+        for name, pair in jobs(client, queries[: args.queries]).items():
             times = harness.best_times(pair, ROUNDS)
-            milliseconds = (f"{1000 * times[each] / QUERIES:.2f}" for each in pair)
+            milliseconds = (f"{1000 * times[each] / args.queries:.2f}" for each in pair)
             table.append([name, *milliseconds, f"{times['client'] / times['store']:.2f}x"])
     header = [f"{len(rows):,} chunks", "`Store.search`, ms a query", "`QdrantClient`, ms", "Ratio"]
     harness.report("qdrant-client", "overhead", header, table, args.publish)

@@ -111,6 +111,8 @@ class Calls:
         return self.draw.choice(
             [
                 models.UpsertOperation(upsert={"points": self.points()}),
+                models.DeletePayloadOperation(delete_payload={"keys": ["n"], "filter": self.filter()}),
+                models.ClearPayloadOperation(clear_payload={"filter": {"must": {"has_id": self.ids(2)}}}),
                 models.DeleteOperation(delete={"points": self.ids(1)}),
                 models.OverwritePayloadOperation(
                     overwrite_payload={"payload": self.payload(), "filter": self.filter()}

@@ -74,8 +74,8 @@ class _Engine:
                 f"{location} is open elsewhere, and an embedded collection serves one process at a time. Close it "
                 "there, or use a Qdrant server"
             ) from None
-        if not (folder / NOTE_FILE).exists() and config.read_bytes() != before:
-            config.write_bytes(before)  # loading spells the defaults out, and another's collection must not change
+        if config.read_bytes() != before:
+            config.write_bytes(before)  # loading spells the defaults out, and reading must change nothing
         self.writers = Writers(seal.cursor if seal and seal.versions == self.versions() else None)
         self.is_written = self.is_dropped = False
         self._inode = (folder / LOG_FOLDER).stat().st_ino

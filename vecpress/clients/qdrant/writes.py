@@ -149,7 +149,7 @@ def batch_update_points(collection: Collection, call: Call) -> list[Any]:
     for _, body in operations:
         _check_sizes(collection, _from_batch(body.batch) if hasattr(body, "batch") else getattr(body, "points", None))
     for method, body in operations:
-        arguments = dict(body)
+        arguments = dict(iter(body))  # one kind has a field named keys, which dict would call
         arguments["shard_key_selector"] = arguments.pop("shard_key")
         if method in ("delete", "clear_payload"):
             arguments = {"points_selector": body, "shard_key_selector": body.shard_key}
