@@ -29,6 +29,14 @@ def test_only_a_store_is_dropped(tmp_path, location):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.parametrize("command", [vecpress.collections, vecpress.check])
+@pytest.mark.parametrize("scheme", ["faiss", "chroma", "qdrant"])
+def test_a_misspelt_folder_does_not_pass_for_an_empty_one(tmp_path, command, scheme):
+    with pytest.raises(InputError, match="nothing"):
+        command(f"{scheme}:nothing")
+    assert not (tmp_path / "nothing").exists()
+
+
 def test_one_store_has_no_collections():
     with pytest.raises(InputError, match="no database"):
         vecpress.collections("faiss:all/a")

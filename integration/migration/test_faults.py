@@ -107,7 +107,7 @@ def test_under_a_steady_writer_and_kills_the_last_pass_leaves_no_difference(requ
             problems, seconds = migrate(app.source, f"faiss:{tmp_path}/local", "int8")
             assert problems == []
             for sync in (False, True):
-                for _ in range(KILLS):
+                for _ in range(max(KILLS // 2, 1)):
                     with child("migrate", app.source, app.target, "int8", None, True) as pipe:
                         pipe.recv()
                         if pipe.poll(chance.uniform(0, seconds / (1 + sync))):

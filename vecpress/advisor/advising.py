@@ -110,6 +110,8 @@ def advise(
     if obstacles:
         flags = " ".join(f"--leave-behind {name}" for name in obstacles)
         advice.notes.append(f"The source has parts that cannot be carried; migrate will stop unless you add {flags}.")
+    if origin.secret or destination.secret:
+        advice.notes.append("The password is left out of the command. Add it, or give it in the environment.")
     if advice.choice:
         advice.command, advice.usage = _command(origin, destination, advice.choice, passed), _usage(origin, destination)
     best = goal.best(_combined(results, other)) if other else None

@@ -152,6 +152,8 @@ def members(location: Location) -> dict[str, Location] | None:
     backend = backend_of(location)
     if not backend.has_collections and not (is_file(location) and os.path.isdir(location.path or "")):  # noqa: PTH112
         return None
+    if location.path and not os.path.isdir(location.path):  # noqa: PTH112
+        raise InputError(f"there is no folder at {location}")
     found = {name: backend.member(location, name) for name in sorted(backend.collections(location))}
     return found if found or backend.has_collections else None
 
