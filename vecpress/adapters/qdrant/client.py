@@ -104,7 +104,9 @@ class ClientTransport(Transport):
         return schema
 
     def create(self, schema: Schema, states_at: str, states: States) -> None:
-        request = models.CreateCollection(**schema.settings | {"sparse_vectors": schema.sparse_vectors or None})
+        request = models.CreateCollection.model_validate(
+            schema.settings | {"sparse_vectors": schema.sparse_vectors or None}
+        )
         vectors = {name: models.VectorParams(**params) for name, params in schema.vectors.items()}
         self._replicas = request.replication_factor
         self.save_states(states_at, states)
