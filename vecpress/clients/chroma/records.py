@@ -205,6 +205,8 @@ class Records:
             return None
         if self._store.metric == "l2":
             return [max(0.0, -hit.score) for hit in hits]
+        if self._store.metric == "cosine":  # a code's score can stray past 1
+            return [min(max(1 - hit.score, 0.0), 2.0) for hit in hits]
         return [1 - hit.score for hit in hits]
 
 
