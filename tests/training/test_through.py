@@ -7,6 +7,7 @@ from tests.store.model import embeddings
 from tests.training.data import DIM, labelled
 from vecpress.arrays import unit_rows
 from vecpress.training.adapter import AdapterLearner
+from vecpress.training.labels import Labels
 from vecpress.training.tasks import LabelledTask
 from vecpress.training.through import quantize, quantized_scores
 
@@ -42,7 +43,8 @@ def test_the_gradient_passes_straight_through():
 def test_the_forward_pass_is_the_stored_codecs_encode_then_decode(spec):
     documents, queries, qrels = labelled()
     documents = unit_rows(documents)
-    learner = AdapterLearner(vecpress.codec(spec, DIM), LabelledTask(documents, queries, qrels, "cosine", 0))
+    labels = Labels(qrels, len(queries), len(documents), len(documents), 0)
+    learner = AdapterLearner(vecpress.codec(spec, DIM), LabelledTask(documents, queries, labels, "cosine", 0))
     for parameter in learner.parameters:
         torch.nn.init.normal_(parameter, std=0.1, generator=torch.Generator().manual_seed(0))
     stored = vecpress.load_codec(learner.checkpoint()[0].to_bytes())

@@ -12,15 +12,17 @@ from vecpress.arrays import Floats, Metric, as_matrix, as_vectors, sample_rows
 from vecpress.codecs import Codec
 from vecpress.codecs.adapted import Adapter, TrainedCodec, as_compared
 from vecpress.errors import InputError
-from vecpress.evaluation import exact_scores
-from vecpress.training.labels import Qrels
+from vecpress.training.labels import Labels, Qrels, split_queries
 from vecpress.training.loop import Checkpoint, Schedule, Training, optimize
 from vecpress.training.regression import adapted_codec, best_quantizer
-from vecpress.training.tasks import LabelledTask, UnlabelledTask
+from vecpress.training.tasks import MAX_DOCUMENTS, BatchSize, LabelledTask, Task, UnlabelledTask, shuffled_rows
 from vecpress.training.through import TEMPERATURE, as_array, quantized_scores, torch, with_values
 
 MAX_DIM = 8192  # the learned maps are square
 FIT_ROWS = 16_384
+MAX_HELD_OUT = 8192  # documents that validation searches, without labels
+MAX_STAND_INS = 8192  # documents that stand in for queries
+BATCH = BatchSize(queries=128, neighbours=4, random=256)
 # With labels and without. The rate is for one dimension, and falls with the root of their number.
 LEARNING_RATES = {True: 0.04, False: 0.03}
 DECAYS = {True: 0.01, False: 0.001}
@@ -59,14 +61,20 @@ def train_adapter(
     if queries is not None:
         queries = as_compared(as_vectors(queries, codec.dim, codec.metric, name="queries"), codec.metric)
         inputs.append(queries.data)
-    task: LabelledTask | UnlabelledTask
+    task: Task
     if qrels is None:
-        task = UnlabelledTask(documents, queries, codec.metric, seed)
+        rows = shuffled_rows(len(documents), seed)
+        if queries is None:
+            stand_ins, rows = np.split(rows, [min(len(rows) // 4, MAX_STAND_INS)])
+            queries = documents[stand_ins]
+        split = split_queries(len(queries), seed, "queries")
+        task = UnlabelledTask(documents, queries, rows, split, MAX_HELD_OUT, codec.metric)
     elif queries is None:
         raise InputError("qrels name rows of the queries, but no queries were given")
     else:
-        task = LabelledTask(documents, queries, qrels, codec.metric, seed)
-        inputs.append(task.labels.to_bytes())
+        labels = Labels(qrels, len(queries), len(documents), MAX_DOCUMENTS, seed)
+        task = LabelledTask(documents, queries, labels, codec.metric, seed)
+        inputs.append(labels.to_bytes())
 
     training = optimize(AdapterLearner(codec, task), schedule, inputs, resume_file, on_checkpoint)
     if resume_file is not None:
@@ -77,10 +85,10 @@ def train_adapter(
 class AdapterLearner:
     """One adapter serves documents and queries. The quantizer is fitted to its output again at each checkpoint."""
 
-    def __init__(self, codec: Codec, task: LabelledTask | UnlabelledTask) -> None:
+    def __init__(self, codec: Codec, task: Task) -> None:
         self.codec, self.task, self.measure = codec, task, task.measure
         self.quantizer = codec
-        self._sample = sample_rows(task.documents, FIT_ROWS)
+        self._sample = task.documents[sample_rows(task.training_documents, FIT_ROWS)]
         self._centre = self._sample.mean(axis=0, dtype=np.float64).astype(np.float32)
         # Scores differ by about the variance, whatever the vectors' scale and however far off centre they lie.
         variance = float(self._sample.var(axis=0, dtype=np.float64).sum())
@@ -93,7 +101,8 @@ class AdapterLearner:
         self.parameters: Sequence[torch.Tensor] = [self._matrix, self._bias]
 
     def untrained(self) -> tuple[Codec, Floats]:
-        candidates = dict.fromkeys(c for c in (self.codec, self.codec.fit(self.task.documents)) if c.is_ready)
+        fitted = self.codec.fit(self.task.documents[self.task.training_documents])
+        candidates = dict.fromkeys(codec for codec in (self.codec, fitted) if codec.is_ready)
         return max(((codec, self.task.validate(codec)) for codec in candidates), key=lambda pair: pair[1].mean())
 
     def forward(self, vectors: Floats) -> torch.Tensor:
@@ -106,12 +115,9 @@ class AdapterLearner:
         return with_values(self._adapter()(vectors), smooth)
 
     def loss(self, random: np.random.Generator) -> torch.Tensor:
-        queries, documents, shares = self.task.batch(random)
-        if shares is None:
-            targets = torch.tensor(exact_scores(queries, documents, self.codec.metric) / self._temperature).softmax(1)
-        else:
-            targets = torch.tensor(shares)
-        adapted = self.forward(np.vstack([queries, documents]))
+        queries, documents = self.task.batch(BATCH, random)
+        targets = self.task.targets(queries, documents, self._temperature)
+        adapted = self.forward(np.vstack([self.task.queries[queries], self.task.documents[documents]]))
         scores = quantized_scores(self.quantizer, adapted[: len(queries)], adapted[len(queries) :])
         return torch.nn.functional.cross_entropy(scores / self._temperature, targets)
 

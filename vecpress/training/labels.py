@@ -46,12 +46,14 @@ class Labels:
     """The queries that have a relevant document. No query is both trained and validated on."""
 
     def __init__(self, qrels: Qrels, n_queries: int, n_documents: int, distractors: int, seed: int) -> None:
-        self._gains = _positive_gains(qrels, n_queries, n_documents)
+        self._gains = _whole_gains(positive_gains(qrels, n_queries, n_documents))
         rows = np.array(sorted(self._gains), np.int64)
         parts = split_queries(len(rows), seed, "queries with a relevant document")
         self.training_queries, self.validation_queries = (rows[part] for part in parts)
         relevant = [row for query in self.validation_queries for row in self._gains[query]]
         self.validation_documents = np.union1d(relevant, sample_rows(np.arange(n_documents), distractors, seed))
+        pairs = [(query, row) for query in self.training_queries for row in self._gains[query]]
+        self._training_pairs = np.array(pairs, np.int64).T
 
     def to_bytes(self) -> bytes:
         return json.dumps(self._gains, sort_keys=True).encode()
@@ -59,6 +61,18 @@ class Labels:
     def draw_relevant(self, queries: Ints, random: np.random.Generator) -> Ints:
         """One relevant document [q] for each of `queries` [q]."""
         return np.array([random.choice(list(self._gains[query])) for query in queries])
+
+    def training_queries_of(self, documents: Ints) -> Ints:
+        """Find the training queries that some documents are relevant to.
+
+        Args:
+            documents: Document rows [n].
+
+        Returns:
+            The queries' rows, in order.
+        """
+        queries, rows = self._training_pairs
+        return np.unique(queries[np.isin(rows, documents)])
 
     def targets(self, queries: Ints, documents: Ints) -> Floats:
         """Each query's gains over `documents`, as shares [q, n]. Every query must have a relevant one there."""
@@ -76,7 +90,20 @@ class Labels:
         return np.array([measured[position] for position in qrels], np.float32)
 
 
-def _positive_gains(qrels: Qrels, n_queries: int, n_documents: int) -> dict[int, dict[int, int]]:
+def positive_gains(qrels: Qrels, n_queries: int, n_documents: int) -> dict[int, dict[int, float]]:
+    """Check labels, and keep those that say a document is relevant.
+
+    Args:
+        qrels: The labels, as {query row: {document row: gain}}.
+        n_queries: How many queries there are.
+        n_documents: How many documents there are.
+
+    Returns:
+        The labels whose gain is above 0, in the same form.
+
+    Raises:
+        InputError: If the labels have another form, name an unknown row or have a gain that is not a number.
+    """
     if not isinstance(qrels, Mapping) or not all(isinstance(gains, Mapping) for gains in qrels.values()):
         raise InputError("qrels must have the form {query row: {document row: gain}}")
     found: dict[int, dict[int, float]] = {}
@@ -88,6 +115,10 @@ def _positive_gains(qrels: Qrels, n_queries: int, n_documents: int) -> dict[int,
                 raise InputError(f"the gain of document {row} for query {query} must be a number, not {gain!r}")
             if gain > 0:
                 found.setdefault(int(query), {})[int(row)] = float(gain)
+    return found
+
+
+def _whole_gains(found: Qrels) -> dict[int, dict[int, int]]:
     largest = max((max(gains.values()) for gains in found.values()), default=1)
     return {
         query: {row: math.ceil(gains[row] / largest * GAIN_LEVELS) for row in sorted(gains)}

@@ -19,6 +19,7 @@ from vecpress.training.through import as_array, torch
 
 KIND = "training checkpoint"
 MAX_STEPS = 10_000_000
+MAX_SEED = 2**63 - 1
 # The best of many checkpoints often beats the untrained codec by luck, so it must do so by this many standard errors.
 CLEAR_MARGIN = 2
 
@@ -58,7 +59,7 @@ class Schedule:
     seed: int
 
     def __post_init__(self) -> None:
-        for name, low, high in ("steps", 1, MAX_STEPS), ("checkpoints", 1, MAX_STEPS), ("seed", 0, 2**63 - 1):
+        for name, low, high in ("steps", 1, MAX_STEPS), ("checkpoints", 1, MAX_STEPS), ("seed", 0, MAX_SEED):
             object.__setattr__(self, name, checked_int(name, getattr(self, name), low, high))
         if not isinstance(self.learning_rate, int | float) or not 0 < self.learning_rate <= 1:
             raise InputError(f"the learning rate must be above 0 and at most 1, not {self.learning_rate!r}")

@@ -45,7 +45,7 @@ class QuantizedRankingLoss(torch.nn.Module):
         if isinstance(codec, ScalarCodec) and self.follows_batches and (self.model.training or not codec.is_ready):
             seen = torch.cat([documents, queries]) if codec.quantizes_queries else documents
             self.codec = codec.partial_fit(as_array(seen))
-        scores = quantized_scores(self.codec, queries.float(), documents.float())
+        scores = quantized_scores(self.codec, queries.float(), documents.float(), fading=True)
         return torch.nn.functional.cross_entropy(scores * self.scale, targets.to(scores.device))
 
     def get_config_dict(self) -> dict[str, Any]:

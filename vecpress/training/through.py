@@ -5,7 +5,7 @@ import numpy as np
 from vecpress.arrays import Floats
 from vecpress.codecs import Codec
 from vecpress.codecs.clark import ClarkHash
-from vecpress.codecs.scalar import ScalarCodec
+from vecpress.codecs.scalar import Binary, ScalarCodec
 from vecpress.extras import requires_extra
 
 with requires_extra("train"):
@@ -13,6 +13,7 @@ with requires_extra("train"):
     from torch.nn.functional import normalize
 
 TEMPERATURE = 0.05  # of the ranking losses, for unit vectors that spread evenly around the origin
+SIGN_SLOPE = 1.3  # at the threshold; over normally distributed components the mean slope is then about 0.8
 
 
 def as_array(tensor: torch.Tensor) -> Floats:
@@ -24,23 +25,46 @@ def with_values(values: Floats, gradient_of: torch.Tensor) -> torch.Tensor:
     return torch.tensor(values, device=gradient_of.device) + (gradient_of - gradient_of.detach())
 
 
-def quantize(codec: Codec, vectors: torch.Tensor) -> torch.Tensor:
-    """`codec.decode(codec.encode(vectors))` [n, dim], with the gradient that it would have without rounding."""
+def quantize(codec: Codec, vectors: torch.Tensor, fading: bool = False) -> torch.Tensor:
+    """Encode and decode vectors, with the gradient that they would have without rounding.
+
+    Args:
+        codec: A codec that is ready to encode.
+        vectors: Float32 [n, dim].
+        fading: Whether a sign gets the gradient of tanh. That fades for components far from the threshold, so
+            training works on the signs that it can flip.
+
+    Returns:
+        `codec.decode(codec.encode(vectors))`, float32 [n, dim].
+    """
     smooth = normalize(vectors) if codec.metric == "cosine" else vectors
     if isinstance(codec, ClarkHash):
         projection = torch.tensor(codec.projection, device=vectors.device)
         smooth = smooth @ projection @ projection.T / codec.m
+    elif fading and isinstance(codec, Binary):
+        offsets = smooth - torch.tensor(codec.origin, device=vectors.device)
+        spread = offsets.detach().square().mean().sqrt().clamp(min=1e-12)
+        smooth = SIGN_SLOPE * spread * torch.tanh(offsets / spread)
     return with_values(codec.decode(codec.encode(as_array(vectors))), smooth)
 
 
-def quantized_scores(codec: Codec, queries: torch.Tensor, documents: torch.Tensor) -> torch.Tensor:
-    """The scores [q, n] of `queries` [q, dim] against the codes of `documents` [n, dim].
+def quantized_scores(
+    codec: Codec, queries: torch.Tensor, documents: torch.Tensor, fading: bool = False
+) -> torch.Tensor:
+    """Score queries against the codes of documents, with a gradient for both.
 
-    They are the codec's, less its constant correction for shrinkage under cosine.
+    Args:
+        codec: A codec that is ready to encode.
+        queries: Float32 [q, dim].
+        documents: Float32 [n, dim].
+        fading: See `quantize`.
+
+    Returns:
+        The codec's scores, less its constant correction for shrinkage under cosine, float32 [q, n].
     """
     if isinstance(codec, ScalarCodec) and codec.quantizes_queries:
-        queries = quantize(codec, queries)
-    decoded, is_sketch = quantize(codec, documents), isinstance(codec, ClarkHash)
+        queries = quantize(codec, queries, fading)
+    decoded, is_sketch = quantize(codec, documents, fading), isinstance(codec, ClarkHash)
     if codec.metric == "dot":
         return queries @ decoded.T
     if codec.metric == "cosine":
