@@ -39,6 +39,17 @@ def test_the_gradient_passes_straight_through():
     assert torch.equal(vectors.grad, incoming)
 
 
+def test_a_fading_gradient_falls_with_the_distance_from_the_threshold():
+    sample = embeddings(50, DIM) + 3
+    codec, vectors = vecpress.codec("binary", DIM, "dot").fit(sample), torch.tensor(sample, requires_grad=True)
+    values = quantize(codec, vectors, fading=True)
+    np.testing.assert_array_equal(values.detach(), codec.decode(codec.encode(sample)))
+    values.sum().backward()
+    slopes = vectors.grad.numpy().ravel()[np.abs(sample - codec.origin).argsort(axis=None)]
+    assert slopes[0] > 1 > 0.1 > slopes[-1] >= 0
+    assert (np.diff(slopes) < 1e-5).all()
+
+
 @pytest.mark.parametrize("spec", SPECS)
 def test_the_forward_pass_is_the_stored_codecs_encode_then_decode(spec):
     documents, queries, qrels = labelled()

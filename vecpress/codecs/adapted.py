@@ -16,7 +16,11 @@ from vecpress.kernels.matrix import Matrix
 
 
 class Affine:
-    """x -> x M + b, from `weights` [dim + 1, dim]: M above b."""
+    """The map x -> x M + b, of vectors [n, dim].
+
+    Args:
+        weights: M above b, float32 [dim + 1, dim].
+    """
 
     def __init__(self, weights: Floats) -> None:
         self._matrix, self._bias = Matrix.of(weights[:-1]), weights[-1]
@@ -26,7 +30,13 @@ class Affine:
 
 
 class Adapter:
-    """x -> x + (x - centre) M + b. Under cosine, vectors go in and come out at length 1."""
+    """x -> x + (x - centre) M + b. Under cosine, vectors go in and come out at length 1.
+
+    Args:
+        metric: How the vectors are compared.
+        centre: The mean of the training vectors, float32 [dim].
+        weights: M above b, float32 [dim + 1, dim].
+    """
 
     def __init__(self, metric: Metric, centre: Floats, weights: Floats) -> None:
         self.metric, self.centre, self.weights = metric, centre, weights
@@ -38,6 +48,15 @@ class Adapter:
 
 
 def as_compared(vectors: Floats, metric: Metric) -> Floats:
+    """Bring vectors to the form in which a metric compares them.
+
+    Args:
+        vectors: Float32 [n, dim].
+        metric: The metric.
+
+    Returns:
+        The vectors at length 1 under cosine, and otherwise as they are.
+    """
     return unit_rows(vectors) if metric == "cosine" else vectors
 
 
@@ -48,6 +67,16 @@ class TrainedCodec(Codec):
 
     @classmethod
     def around(cls, inner: Codec, metric: Metric, **state: Floats) -> Self:
+        """Build the codec from what training learned.
+
+        Args:
+            inner: The codec that writes the codes, ready to encode.
+            metric: How vectors are compared.
+            **state: The learned float32 arrays, by the names that the subclass reads.
+
+        Returns:
+            The trained codec.
+        """
         return cls(inner.dim, metric, state={"inner": np.frombuffer(inner.to_bytes(), np.uint8), **state})
 
     def _set_up(self) -> None:
@@ -86,6 +115,14 @@ class AdaptedCodec(TrainedCodec):
         self._slope, self._intercept = checked_array(self.state, "calibration", np.float32, 2)
 
     def embed(self, vectors: Floats) -> Floats:
+        """Apply the adapter without quantizing.
+
+        Args:
+            vectors: Float32 [n, dim].
+
+        Returns:
+            The vectors that the codes stand for, float32 [n, dim].
+        """
         return self.adapter(vectors)
 
     def _encode(self, vectors: Floats, lengths: Floats, codes: Bytes) -> None:
@@ -101,6 +138,7 @@ class AdaptedCodec(TrainedCodec):
 
     @cached_property
     def linear_form(self) -> LinearForm | None:
+        """The inner codec's form for the scan kernel, with the adapter applied to the queries."""
         form = self.inner.linear_form
         if form is None:
             return None

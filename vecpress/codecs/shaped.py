@@ -22,14 +22,28 @@ ROUNDS = 8
 
 
 class Feedback(NamedTuple):
-    """What the encoder needs of a decoder's matrix D [dim, dim], whose row i is what level i adds."""
+    """What the encoder needs of a decoder's matrix D [dim, dim], whose row i is what level i adds.
 
-    transposed: Matrix  # D'
-    overlaps: Matrix  # D D'
-    energies: Floats  # [dim], the diagonal of D D'
+    Attributes:
+        transposed: D'.
+        overlaps: D D'.
+        energies: The diagonal of D D', float32 [dim].
+    """
+
+    transposed: Matrix
+    overlaps: Matrix
+    energies: Floats
 
     @classmethod
     def of(cls, matrix: Floats) -> "Feedback":
+        """Prepare a decoder for the encoder.
+
+        Args:
+            matrix: D, float32 [dim, dim].
+
+        Returns:
+            Its products.
+        """
         overlaps = (matrix.astype(np.float64) @ matrix.T).astype(np.float32)
         return cls(Matrix.of(matrix.T), Matrix.of(overlaps), np.maximum(overlaps.diagonal(), 1e-6))
 
@@ -77,6 +91,7 @@ class ShapedCodec(TrainedCodec):
 
     @cached_property
     def linear_form(self) -> LinearForm:
+        """The inner codec's form for the scan kernel, with the readout folded into the queries."""
         centre, anchor = self._readout[-1], Anchor(self.metric, self._readout[-1])
         axis = anchor.vector[: self.dim]
         slots = self.inner._to_slots(np.pad(self._readout[:-1].T, ((0, 0), (0, padded(self.dim) - self.dim))))

@@ -12,8 +12,9 @@ from vecpress.arrays import Floats, Metric, as_matrix, as_vectors, sample_rows
 from vecpress.codecs import Codec
 from vecpress.codecs.adapted import Adapter, TrainedCodec, as_compared
 from vecpress.errors import InputError
+from vecpress.training import Checkpoint
 from vecpress.training.labels import Labels, Qrels, split_queries
-from vecpress.training.loop import Checkpoint, Schedule, Training, optimize
+from vecpress.training.loop import Schedule, Training, optimize
 from vecpress.training.regression import adapted_codec, best_quantizer
 from vecpress.training.tasks import MAX_DOCUMENTS, BatchSize, LabelledTask, Task, UnlabelledTask, shuffled_rows
 from vecpress.training.through import TEMPERATURE, as_array, quantized_scores, torch, with_values
@@ -42,7 +43,29 @@ def train_adapter(
     resume_file: str | Path | None = None,
     on_checkpoint: Callable[[Checkpoint], object] | None = None,
 ) -> Training:
-    """What `vecpress.train` does, with the validation figures. docs/training.md describes the options."""
+    """Do what `vecpress.train` does, and return the validation figures too.
+
+    Args:
+        codec: The codec to train or its spec: `binary`, `ternary`, `int4`, `int8`, `clark` or `float32`.
+        documents: The vectors to be searched, or a sample of them, floats [n, dim].
+        queries: Real queries, floats [n_queries, dim]. Without them, some of the documents stand in.
+        qrels: Relevance labels, as {row of `queries`: {row of `documents`: gain}}. Without them, the codec learns to
+            keep the float ranking.
+        metric: The metric of a codec that is given as a spec. By default `cosine`.
+        steps: Gradient steps, each on 128 queries.
+        checkpoints: How often to validate, evenly spaced, after once at step 0.
+        learning_rate: AdamW's peak rate. By default 0.04 / sqrt(dim) with labels and 0.03 / sqrt(dim) without.
+        seed: Decides the validation split and the batches.
+        resume_file: Where each checkpoint is saved until the run ends. Repeat the call to resume from it.
+        on_checkpoint: Called with each checkpoint.
+
+    Returns:
+        The chosen codec, and the figures that it was chosen on.
+
+    Raises:
+        InputError: If an argument is invalid, or there is too little to validate on.
+        MismatchError: If `resume_file` is from a run with other data or settings.
+    """
     documents = as_matrix(documents, name="documents")
     if not len(documents):
         raise InputError("cannot train on no documents")
@@ -83,7 +106,15 @@ def train_adapter(
 
 
 class AdapterLearner:
-    """One adapter serves documents and queries. The quantizer is fitted to its output again at each checkpoint."""
+    """One adapter serves documents and queries. The quantizer is fitted to its output again at each checkpoint.
+
+    Args:
+        codec: The codec to put the adapter in front of.
+        task: What to learn.
+
+    Raises:
+        InputError: If the documents are all alike.
+    """
 
     def __init__(self, codec: Codec, task: Task) -> None:
         self.codec, self.task, self.measure = codec, task, task.measure
@@ -101,12 +132,20 @@ class AdapterLearner:
         self.parameters: Sequence[torch.Tensor] = [self._matrix, self._bias]
 
     def untrained(self) -> tuple[Codec, Floats]:
+        """See `Learner.untrained`. It is the better of the codec as it was given and fitted."""
         fitted = self.codec.fit(self.task.documents[self.task.training_documents])
         candidates = dict.fromkeys(codec for codec in (self.codec, fitted) if codec.is_ready)
         return max(((codec, self.task.validate(codec)) for codec in candidates), key=lambda pair: pair[1].mean())
 
     def forward(self, vectors: Floats) -> torch.Tensor:
-        """The stored adapter's output [n, dim], with a gradient. Under cosine `vectors` have length 1."""
+        """Apply the adapter.
+
+        Args:
+            vectors: Float32 [n, dim], of length 1 under cosine.
+
+        Returns:
+            Exactly what the stored adapter would give, but with a gradient, float32 [n, dim].
+        """
         smooth = (
             torch.tensor(vectors) + torch.tensor(vectors - self._centre) @ self._matrix + self._bias * self._bias_unit
         )
@@ -115,6 +154,7 @@ class AdapterLearner:
         return with_values(self._adapter()(vectors), smooth)
 
     def loss(self, random: np.random.Generator) -> torch.Tensor:
+        """See `Learner.loss`."""
         queries, documents = self.task.batch(BATCH, random)
         targets = self.task.targets(queries, documents, self._temperature)
         adapted = self.forward(np.vstack([self.task.queries[queries], self.task.documents[documents]]))
@@ -122,6 +162,7 @@ class AdapterLearner:
         return torch.nn.functional.cross_entropy(scores / self._temperature, targets)
 
     def checkpoint(self) -> tuple[Codec, Floats]:
+        """See `Learner.checkpoint`."""
         if not self._matrix.any():  # before the first step, a learned decoder may be a gain by itself
             codec = self.quantizer = best_quantizer(self.codec, self._sample)
         else:

@@ -21,7 +21,17 @@ GAIN_LEVELS = 100  # trec_eval takes whole gains, so they are counted in hundred
 
 
 def read_qrels(path: Path) -> Qrels:
-    """Labels from JSON, whose keys are row numbers written as text."""
+    """Read labels from a file.
+
+    Args:
+        path: JSON of the form {"query row": {"document row": gain}}.
+
+    Returns:
+        The labels, with whole numbers as keys.
+
+    Raises:
+        InputError: If the file has another form.
+    """
     try:
         found = json.loads(path.read_bytes())
         return {int(query): {int(row): gain for row, gain in gains.items()} for query, gains in found.items()}
@@ -32,7 +42,19 @@ def read_qrels(path: Path) -> Qrels:
 
 
 def split_queries(count: int, seed: int, name: str) -> tuple[Ints, Ints]:
-    """The positions, of `count` queries, to train on and to validate on."""
+    """Hold out a fifth of the queries for validation, at least 10 and at most 1,000.
+
+    Args:
+        count: How many queries there are.
+        seed: Decides the split.
+        name: What an error calls the queries.
+
+    Returns:
+        The positions to train on, and those to validate on.
+
+    Raises:
+        InputError: If there are too few queries.
+    """
     if count < 2 * MIN_VALIDATION:
         raise InputError(
             f"too few {name} to validate on: training needs at least {2 * MIN_VALIDATION}, and there are {count}"
@@ -43,7 +65,18 @@ def split_queries(count: int, seed: int, name: str) -> tuple[Ints, Ints]:
 
 
 class Labels:
-    """The queries that have a relevant document. No query is both trained and validated on."""
+    """The queries that have a relevant document. No query is both trained and validated on.
+
+    Args:
+        qrels: The labels, as {query row: {document row: gain}}.
+        n_queries: How many queries there are.
+        n_documents: How many documents there are.
+        distractors: How many random documents validation ranks, beside the relevant ones.
+        seed: Decides the split and the distractors.
+
+    Raises:
+        InputError: If the labels are invalid, or cover too few queries.
+    """
 
     def __init__(self, qrels: Qrels, n_queries: int, n_documents: int, distractors: int, seed: int) -> None:
         self._gains = _whole_gains(positive_gains(qrels, n_queries, n_documents))
@@ -56,10 +89,23 @@ class Labels:
         self._training_pairs = np.array(pairs, np.int64).T
 
     def to_bytes(self) -> bytes:
+        """Identify the labels.
+
+        Returns:
+            Bytes that are equal for equal labels.
+        """
         return json.dumps(self._gains, sort_keys=True).encode()
 
     def draw_relevant(self, queries: Ints, random: np.random.Generator) -> Ints:
-        """One relevant document [q] for each of `queries` [q]."""
+        """Draw one relevant document for each query.
+
+        Args:
+            queries: Query rows [q].
+            random: The source of randomness.
+
+        Returns:
+            Document rows [q].
+        """
         return np.array([random.choice(list(self._gains[query])) for query in queries])
 
     def training_queries_of(self, documents: Ints) -> Ints:
@@ -75,7 +121,15 @@ class Labels:
         return np.unique(queries[np.isin(rows, documents)])
 
     def targets(self, queries: Ints, documents: Ints) -> Floats:
-        """Each query's gains over `documents`, as shares [q, n]. Every query must have a relevant one there."""
+        """Give each query's gains as shares of their sum.
+
+        Args:
+            queries: Query rows [q].
+            documents: Document rows [n], with at least one relevant document for each query.
+
+        Returns:
+            The shares, float32 [q, n].
+        """
         columns = {row: column for column, row in enumerate(documents.tolist())}
         gains = np.zeros((len(queries), len(documents)), np.float32)
         for position, query in enumerate(queries):
@@ -84,7 +138,14 @@ class Labels:
         return np.asarray(gains / gains.sum(axis=1, keepdims=True))
 
     def ndcg(self, scores: Floats) -> Floats:
-        """nDCG@10 [q] of `scores` [validation queries, validation documents]."""
+        """Measure a ranking of the validation documents.
+
+        Args:
+            scores: Float32 [validation queries, validation documents].
+
+        Returns:
+            Each query's nDCG@10, float32 [validation queries].
+        """
         qrels = {position: self._gains[query] for position, query in enumerate(self.validation_queries)}
         measured = ndcg_by_query(self.validation_documents[top_k(scores, K)[1]], qrels, K)
         return np.array([measured[position] for position in qrels], np.float32)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import xxhash
@@ -15,6 +15,7 @@ from vecpress import blobs
 from vecpress.arrays import Floats, checked_int
 from vecpress.codecs import Codec, load_codec
 from vecpress.errors import InputError, MismatchError
+from vecpress.training import Checkpoint
 from vecpress.training.through import as_array, torch
 
 KIND = "training checkpoint"
@@ -24,24 +25,32 @@ MAX_SEED = 2**63 - 1
 CLEAR_MARGIN = 2
 
 
-class Checkpoint(NamedTuple):
-    step: int
-    score: float  # the mean over the validation queries
-
-
 @dataclass(frozen=True)
 class Training:
-    """The codec that was chosen, and the figures that it was chosen on."""
+    """The codec that was chosen, and the figures that it was chosen on.
+
+    Attributes:
+        codec: The codec to use.
+        measure: What the scores are: `nDCG@10` or `recall@10`.
+        validation_queries: How many queries they are a mean over.
+        untrained: The score before training.
+        checkpoints: All checkpoints, in order.
+        chosen: The checkpoint that was kept, or None if none was clearly better than no training.
+    """
 
     codec: Codec
     measure: str
     validation_queries: int
     untrained: float
     checkpoints: list[Checkpoint]
-    chosen: Checkpoint | None  # None if the untrained codec was kept
+    chosen: Checkpoint | None
 
     def summary(self) -> dict[str, object]:
-        """The same, fit for JSON."""
+        """Describe the run.
+
+        Returns:
+            The attributes as values that JSON can hold, with the codec's spec and code size for the codec.
+        """
         return vars(self) | {
             "codec": self.codec.spec,
             "code_size": self.codec.code_size,
@@ -52,10 +61,23 @@ class Training:
 
 @dataclass(frozen=True)
 class Schedule:
+    """How long and how fast a run learns.
+
+    Attributes:
+        steps: Gradient steps.
+        checkpoints: How often to validate, after once at step 0.
+        learning_rate: The peak rate.
+        decay: The share of each weight that a step at the peak rate takes away.
+        seed: Decides the batches.
+
+    Raises:
+        InputError: If a value is out of range.
+    """
+
     steps: int
     checkpoints: int
     learning_rate: float
-    decay: float  # the share of each weight that a step at the full rate takes away
+    decay: float
     seed: int
 
     def __post_init__(self) -> None:
@@ -65,26 +87,64 @@ class Schedule:
             raise InputError(f"the learning rate must be above 0 and at most 1, not {self.learning_rate!r}")
 
     def rate(self, step: int) -> float:
-        """Rises over the first twentieth of the steps, and falls over the last half."""
+        """Give the learning rate, which rises over the first twentieth of the steps and falls over the last half.
+
+        Args:
+            step: The step's number, from 1.
+
+        Returns:
+            Its rate.
+        """
         return self.learning_rate * min(20 * step / self.steps, 1, 2 * (self.steps + 1 - step) / self.steps)
 
     def has_checkpoint(self, step: int) -> bool:
+        """Tell whether a checkpoint follows a step.
+
+        Args:
+            step: The step's number, or 0 for the start.
+
+        Returns:
+            True at the start, at the end and at even spaces between.
+        """
         return step * self.checkpoints % self.steps < self.checkpoints
 
 
 class Learner(Protocol):
+    """What `optimize` trains.
+
+    Attributes:
+        measure: The name of the validation measure.
+        parameters: The weights to learn.
+        quantizer: The codec that the forward pass goes through.
+    """
+
     measure: str
     parameters: Sequence[torch.Tensor]
-    quantizer: Codec  # what the forward pass goes through
+    quantizer: Codec
 
     def untrained(self) -> tuple[Codec, Floats]:
-        """The codec to beat, and its measure for each validation query."""
+        """Validate before training.
+
+        Returns:
+            The codec to beat, and its measure for each validation query, float32 [q].
+        """
 
     def loss(self, random: np.random.Generator) -> torch.Tensor:
-        """The loss of a batch drawn with `random`."""
+        """Draw a batch and rank it.
+
+        Args:
+            random: The only source of randomness, so that a resumed run repeats.
+
+        Returns:
+            The loss, a scalar with a gradient.
+        """
 
     def checkpoint(self) -> tuple[Codec, Floats]:
-        """The codec that goes with the present parameters, and its measure for each validation query."""
+        """Validate the present parameters.
+
+        Returns:
+            The codec that goes with them, and its measure for each validation query, float32 [q].
+        """
 
 
 def optimize(
@@ -94,7 +154,21 @@ def optimize(
     resume_file: str | Path | None,
     on_checkpoint: Callable[[Checkpoint], object] | None,
 ) -> Training:
-    """Train `learner`, and leave it with the chosen parameters. A `resume_file` is tied to `inputs` and `schedule`."""
+    """Train a learner, and leave it with the chosen parameters.
+
+    Args:
+        learner: What to train.
+        schedule: How long and how fast.
+        inputs: The data and the settings that, with `schedule`, identify the run.
+        resume_file: Where each checkpoint is saved. If it exists, the run goes on from it.
+        on_checkpoint: Called with each checkpoint, once it is saved.
+
+    Returns:
+        The chosen codec, and the figures that it was chosen on.
+
+    Raises:
+        MismatchError: If `resume_file` is from another run.
+    """
     digest = xxhash.xxh3_128(repr(asdict(schedule)).encode())
     for piece in inputs:
         digest.update(piece)

@@ -12,9 +12,10 @@ from vecpress.arrays import Floats, Metric, checked_int, sample_rows
 from vecpress.codecs import Codec
 from vecpress.errors import InputError
 from vecpress.extras import requires_extra
+from vecpress.training import Checkpoint
 from vecpress.training.encoder import Encoder, layer_stack, model_digest
 from vecpress.training.labels import K, Labels, Qrels, positive_gains, split_queries
-from vecpress.training.loop import MAX_SEED, Checkpoint, Schedule, Training, optimize
+from vecpress.training.loop import MAX_SEED, Schedule, Training, optimize
 from vecpress.training.loss import QuantizedRankingLoss
 from vecpress.training.tasks import BatchSize, LabelledTask, Task, UnlabelledTask, shuffled_rows
 from vecpress.training.through import as_array, torch

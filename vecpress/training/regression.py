@@ -19,7 +19,15 @@ CALIBRATION_ROWS = 1024
 
 
 def least_squares(inputs: Floats, outputs: Floats) -> Floats:
-    """The `Affine` weights [dim + 1, dim] that take `inputs` [n, dim] closest to `outputs` [n, dim]."""
+    """Fit an affine map, drawn slightly toward the identity.
+
+    Args:
+        inputs: Float32 [n, dim].
+        outputs: What they should be mapped to, float32 [n, dim].
+
+    Returns:
+        The weights of an `Affine`, float32 [dim + 1, dim].
+    """
     input_mean, output_mean = inputs.mean(axis=0, dtype=np.float64), outputs.mean(axis=0, dtype=np.float64)
     inputs, outputs = inputs - input_mean, outputs - output_mean
     gram = inputs.T @ inputs
@@ -29,7 +37,16 @@ def least_squares(inputs: Floats, outputs: Floats) -> Floats:
 
 
 def adapted_codec(adapter: Adapter, inner: Codec, sample: Floats) -> AdaptedCodec:
-    """`adapter` in front of `inner`. Its decoder is fitted to `sample` [n, dim], at length 1 under cosine."""
+    """Put an adapter in front of a codec, and fit the decoder and the scores' range.
+
+    Args:
+        adapter: The learned map.
+        inner: A codec that is fitted to the adapter's output.
+        sample: Typical vectors, float32 [n, dim], of length 1 under cosine.
+
+    Returns:
+        The codec to save.
+    """
     metric, codes = inner.metric, inner.encode(adapter(sample))
     restorer = least_squares(as_compared(inner.decode(codes), metric) - adapter.centre, sample)
     rows = sample_rows(sample, CALIBRATION_ROWS)
@@ -45,7 +62,15 @@ def adapted_codec(adapter: Adapter, inner: Codec, sample: Floats) -> AdaptedCode
 
 
 def best_quantizer(codec: Codec, sample: Floats) -> Codec:
-    """`codec` fitted to `sample` [n, dim], with a learned decoder where that pays. Rows have length 1 under cosine."""
+    """Fit a codec, with a learned decoder where that pays.
+
+    Args:
+        codec: The codec.
+        sample: Typical vectors, float32 [n, dim], of length 1 under cosine.
+
+    Returns:
+        A `ShapedCodec` around it, or else the fitted codec.
+    """
     count, dim = sample.shape
     # A quantized query is compared level by level, which leaves no room for a decoder.
     if not isinstance(codec, ScalarCodec) or codec.quantizes_queries or count < ROWS_PER_DIMENSION * dim:

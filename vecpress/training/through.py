@@ -17,11 +17,27 @@ SIGN_SLOPE = 1.3  # at the threshold; over normally distributed components the m
 
 
 def as_array(tensor: torch.Tensor) -> Floats:
+    """Take a tensor's values out of the graph.
+
+    Args:
+        tensor: A tensor on any device.
+
+    Returns:
+        A float32 array of the same shape, which may share the tensor's memory.
+    """
     return np.asarray(tensor.detach().float().cpu().numpy())
 
 
 def with_values(values: Floats, gradient_of: torch.Tensor) -> torch.Tensor:
-    """Exactly `values`, with the gradient of another tensor of the same shape."""
+    """Join one array's values and another's gradient.
+
+    Args:
+        values: What the forward pass sees, float32.
+        gradient_of: What the backward pass sees, of the same shape.
+
+    Returns:
+        A tensor that equals `values` exactly.
+    """
     return torch.tensor(values, device=gradient_of.device) + (gradient_of - gradient_of.detach())
 
 
