@@ -28,9 +28,11 @@ RECIPES = {"labels": {}, "unlabelled": {"queries": None, "qrels": None}, "lora":
 class Experiment:
     """Trains and measures models. Each one is kept in `folder` with its test vectors, and is not trained again."""
 
-    def __init__(self, model: str, data: Path, folder: Path, steps: int) -> None:
+    def __init__(self, model: str, data: Path, folder: Path, steps: int, tokens: int) -> None:
         self.base, self.folder, self.steps = SentenceTransformer(model).eval(), folder, steps
-        self.documents, self.queries, self.qrels = read_texts(data, "train")
+        self.base.max_seq_length = tokens
+        documents, self.queries, self.qrels = read_texts(data, "train")
+        self.documents = [" ".join(text.split()[:tokens]) for text in documents]  # the rest would never be read
         _, self.test_queries, self.test_qrels = read_texts(data, "test")
         frozen = len(layer_stack(self.base)[1]) - 1
         self.encoder = Encoder(self.base, self.documents, "document", frozen, folder / "cache")
@@ -39,9 +41,9 @@ class Experiment:
 
     @functools.cache  # noqa: B019, as the one instance lives as long as the process
     def trained(self, recipe: str, spec: str, seed: int) -> BeirSet:
-        output = self.folder / f"{recipe}-{spec.replace(':', '-')}-{self.steps}-{seed}"
+        output = self.folder / f"{recipe}-{spec.replace(':', '-')}-{self.base.max_seq_length}-{self.steps}-{seed}"
         if not (output / "vecpress.codec").exists():
-            options = {"queries": self.queries, "qrels": self.qrels, "steps": self.steps, "checkpoints": 1}
+            options = {"queries": self.queries, "qrels": self.qrels, "steps": self.steps, "checkpoints": 1, "distractors": 1000}
             options |= {"seed": seed, "split_seed": 0, "cache": self.folder / "cache", **RECIPES[recipe]}
             start = time.process_time()
             training = train_model(self.base, spec, self.documents, output=output, **options)
@@ -79,14 +81,15 @@ def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--set", default="scifact", help="a BEIR folder, inside the data folder or absolute")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--steps", type=int, default=80)
+    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--tokens", type=int, default=64, help="texts are cut to this length")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", choices=RECIPES, action="append", help="may be repeated; default: all")
     parser.add_argument("--keep", type=Path, help="a folder for the runs of one model and set, so that they resume")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.keep or Path(temporary)
-        experiment = Experiment(arguments.model, arguments.data / arguments.set, folder, arguments.steps)
+        experiment = Experiment(arguments.model, arguments.data / arguments.set, folder, arguments.steps, arguments.tokens)
         for recipe in arguments.only or RECIPES:
             table = unlabelled_table if recipe == "unlabelled" else labelled_table
             report("training", f"model-{recipe}", *table(experiment, recipe, range(arguments.seeds)), arguments.publish)
