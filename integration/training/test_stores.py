@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import vecpress
-from tests.store.model import embeddings
 from tests.training.data import best_rows, labelled, trained_with_labels, trained_without_labels
 from vecpress.adapters.faiss import CodecIndex
 from vecpress.arrays import unit_rows
+from vecpress.testing.model import embeddings
 
 
 def cases():

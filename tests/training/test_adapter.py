@@ -1,3 +1,4 @@
+import doctest
 import subprocess
 import sys
 
@@ -5,7 +6,6 @@ import numpy as np
 import pytest
 
 import vecpress
-from tests.store.model import embeddings
 from tests.training.data import (
     DIM,
     QUICK,
@@ -16,6 +16,7 @@ from tests.training.data import (
     trained_without_labels,
 )
 from vecpress.errors import FormatError, InputError, MismatchError
+from vecpress.testing.model import embeddings
 from vecpress.training.adapter import train_adapter
 from vecpress.training.labels import Labels
 
@@ -85,6 +86,10 @@ def test_no_query_is_both_trained_and_validated_on_and_only_positive_gains_count
     labels = Labels(qrels, 60, 100, 10, seed=0)
     assert sorted([*labels.training_queries, *labels.validation_queries]) == list(range(50))
     np.testing.assert_allclose(labels.targets(np.array([3]), np.array([3, 4, 98, 99])), [[1 / 3, 0, 0, 2 / 3]])
+
+
+def test_the_example_in_the_docstring_runs():
+    assert doctest.testmod(vecpress.training) == (0, 3)
 
 
 def stop_at(step):

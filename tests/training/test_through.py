@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import vecpress
-from tests.store.model import embeddings
 from tests.training.data import DIM, labelled
 from vecpress.arrays import unit_rows
+from vecpress.testing.model import embeddings
 from vecpress.training.adapter import AdapterLearner
 from vecpress.training.labels import Labels
 from vecpress.training.tasks import LabelledTask
