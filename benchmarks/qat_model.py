@@ -43,7 +43,13 @@ class Experiment:
     def trained(self, recipe: str, spec: str, seed: int) -> BeirSet:
         output = self.folder / f"{recipe}-{spec.replace(':', '-')}-{self.base.max_seq_length}-{self.steps}-{seed}"
         if not (output / "vecpress.codec").exists():
-            options = {"queries": self.queries, "qrels": self.qrels, "steps": self.steps, "checkpoints": 1, "distractors": 1000}
+            options = {
+                "queries": self.queries,
+                "qrels": self.qrels,
+                "steps": self.steps,
+                "checkpoints": 1,
+                "distractors": 1000,
+            }
             options |= {"seed": seed, "split_seed": 0, "cache": self.folder / "cache", **RECIPES[recipe]}
             start = time.process_time()
             training = train_model(self.base, spec, self.documents, output=output, **options)
@@ -84,15 +90,18 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--tokens", type=int, default=64, help="texts are cut to this length")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--only", choices=RECIPES, action="append", help="may be repeated; default: all")
+    parser.add_argument("--only", choices=RECIPES, action="append", help="may be repeated; default: all but lora")
     parser.add_argument("--keep", type=Path, help="a folder for the runs of one model and set, so that they resume")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.keep or Path(temporary)
-        experiment = Experiment(arguments.model, arguments.data / arguments.set, folder, arguments.steps, arguments.tokens)
-        for recipe in arguments.only or RECIPES:
+        experiment = Experiment(
+            arguments.model, arguments.data / arguments.set, folder, arguments.steps, arguments.tokens
+        )
+        for recipe in arguments.only or ["labels", "unlabelled"]:
             table = unlabelled_table if recipe == "unlabelled" else labelled_table
-            report("training", f"model-{recipe}", *table(experiment, recipe, range(arguments.seeds)), arguments.publish)
+            publish = arguments.publish and recipe != "lora"
+            report("training", f"model-{recipe}", *table(experiment, recipe, range(arguments.seeds)), publish)
 
 
 def labelled_table(experiment: Experiment, recipe: str, seeds: range) -> tuple[list[str], list[list[object]]]:

@@ -92,7 +92,11 @@ def tiny(kind, model, folder):
     sizes = {"vocab_size": len(model.tokenizer), "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     torch.manual_seed(0)
     config = AutoConfig.for_model(kind, **sizes)
-    (T5EncoderModel(config) if kind == "t5" else AutoModel.from_config(config)).save_pretrained(folder)
+    transformer = T5EncoderModel(config) if kind == "t5" else AutoModel.from_config(config)
+    for name, weights in transformer.named_parameters():
+        if "relative_attention_bias" in name:  # as in a trained model, positions matter
+            torch.nn.init.normal_(weights, std=3)
+    transformer.save_pretrained(folder)
     model.tokenizer.save_pretrained(folder)
     return SentenceTransformer(str(folder))
 

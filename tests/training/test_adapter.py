@@ -19,6 +19,7 @@ from vecpress.errors import FormatError, InputError, MismatchError
 from vecpress.testing.model import embeddings
 from vecpress.training.adapter import train_adapter
 from vecpress.training.labels import Labels
+from vecpress.training.regression import best_quantizer
 
 SCALARS = [
     f"{name}:query={query}" for name in ("binary", "ternary", "int4", "int8") for query in ("float", "quantized")
@@ -37,7 +38,7 @@ def test_labels_improve_the_ranking_of_new_queries_and_documents(spec, metric):
 
 
 @pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
-@pytest.mark.parametrize("spec", ["binary", "clark:m=12"])
+@pytest.mark.parametrize("spec", ["binary:length=dropped", "clark:m=12"])
 def test_without_labels_recall_rises_on_new_rows(spec, metric):
     fitted = vecpress.codec(spec, DIM, metric).fit(embeddings(3000, DIM))
     assert fresh_recall(trained_without_labels(spec, metric)) > fresh_recall(fitted) + 0.02
@@ -86,6 +87,14 @@ def test_no_query_is_both_trained_and_validated_on_and_only_positive_gains_count
     labels = Labels(qrels, 60, 100, 10, seed=0)
     assert sorted([*labels.training_queries, *labels.validation_queries]) == list(range(50))
     np.testing.assert_allclose(labels.targets(np.array([3]), np.array([3, 4, 98, 99])), [[1 / 3, 0, 0, 2 / 3]])
+
+
+@pytest.mark.parametrize("metric", ["dot", "l2"])
+def test_a_codec_that_keeps_lengths_gets_no_learned_decoder(metric):
+    sample = embeddings(3000, DIM)
+    fitted = vecpress.codec("binary", DIM, metric).fit(sample)
+    assert fitted.keeps_lengths
+    assert best_quantizer(fitted, sample) == fitted
 
 
 def test_the_example_in_the_docstring_runs():

@@ -5,7 +5,7 @@ import numpy as np
 from vecpress.arrays import Floats, Metric, sample_rows, unit_rows
 from vecpress.codecs import Codec
 from vecpress.codecs.adapted import AdaptedCodec, Adapter, as_compared
-from vecpress.codecs.scalar import ScalarCodec
+from vecpress.codecs.scalar import CoarseCodec, ScalarCodec
 from vecpress.codecs.shaped import Feedback, ShapedCodec
 from vecpress.evaluation import exact_scores
 
@@ -76,6 +76,8 @@ def best_quantizer(codec: Codec, sample: Floats) -> Codec:
     if not isinstance(codec, ScalarCodec) or codec.quantizes_queries or count < ROWS_PER_DIMENSION * dim:
         return codec.fit(sample)
     inner = type(codec)(dim, "dot", codec.options).fit(sample)
+    if isinstance(inner, CoarseCodec) and inner.keeps_lengths:  # its vectors are not linear in its levels
+        return codec.fit(sample)
     values = inner.decode(inner.encode(sample)) - inner.origin
     plain_error = np.square(values + inner.origin - sample).sum(dtype=np.float64)
     decoder = least_squares(values, sample)
