@@ -34,7 +34,13 @@ def build(spec, metric, adapted, dim=DIM):
     scope="module",
     params=[
         (spec, metric, adapted)
-        for spec, adapted in [("binary", False), ("ternary", False), ("binary", True), ("int8", True), ("clark", True)]
+        for spec, adapted in [
+            ("binary:length=dropped", False),
+            ("ternary:length=dropped", False),
+            ("binary:length=dropped", True),
+            ("int8", True),
+            ("clark", True),
+        ]
         for metric in ("cosine", "dot", "l2")
     ],
     ids=str,

@@ -90,8 +90,9 @@ def test_no_query_is_both_trained_and_validated_on_and_only_positive_gains_count
 
 
 @pytest.mark.parametrize("metric", ["dot", "l2"])
-def test_a_codec_that_keeps_lengths_gets_no_learned_decoder(metric):
-    sample = embeddings(3000, DIM)
+def test_lengths_are_kept_where_a_learned_decoder_does_no_better(metric):
+    random = np.random.default_rng(0)
+    sample = (random.standard_normal((3000, DIM)) * random.lognormal(size=(3000, 1))).astype(np.float32)
     fitted = vecpress.codec("binary", DIM, metric).fit(sample)
     assert fitted.keeps_lengths
     assert best_quantizer(fitted, sample) == fitted

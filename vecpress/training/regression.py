@@ -76,10 +76,10 @@ def best_quantizer(codec: Codec, sample: Floats) -> Codec:
     if not isinstance(codec, ScalarCodec) or codec.quantizes_queries or count < ROWS_PER_DIMENSION * dim:
         return codec.fit(sample)
     inner = type(codec)(dim, "dot", codec.options).fit(sample)
-    if isinstance(inner, CoarseCodec) and inner.keeps_lengths:  # its vectors are not linear in its levels
-        return codec.fit(sample)
+    plain_error = np.square(inner.decode(inner.encode(sample)) - sample).sum(dtype=np.float64)
+    if isinstance(inner, CoarseCodec) and inner.keeps_lengths:  # the decoder needs vectors to be linear in the levels
+        inner = type(codec)(dim, "dot", {**codec.options, "length": "dropped"}).fit(sample)
     values = inner.decode(inner.encode(sample)) - inner.origin
-    plain_error = np.square(values + inner.origin - sample).sum(dtype=np.float64)
     decoder = least_squares(values, sample)
     for _ in range(SHAPING_PASSES):
         values = inner.decode(_shaped(inner, codec.metric, decoder, decoder).encode(sample)) - inner.origin
