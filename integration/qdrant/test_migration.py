@@ -188,6 +188,14 @@ def test_text_is_found_and_the_payload_stays_as_it_was_written(tmp_path, picks, 
         assert [{key: each[key] for key in each.keys() - {"vecpress_exact"}} for each in stored] == payloads
 
 
+def test_a_target_that_was_made_beforehand_takes_the_sources_layout(tmp_path):
+    payload, target = {"page_content": "a", "metadata": {"year": 1}}, f"qdrant:{tmp_path}/small#docs"
+    vecpress.open(target, metric="dot").close()
+    assert vecpress.migrate(with_payloads(tmp_path / "old", [payload]), target).ok
+    with closing(edge.EdgeShard.load(str(tmp_path / "small/docs"))) as shard:
+        assert shard.retrieve([0], True, False)[0].payload.items() >= payload.items()
+
+
 def test_a_column_that_is_named_must_be_there(tmp_path):
     location = with_payloads(tmp_path, [{"page_content": "a", "metadata": {"sku": "x1"}}])
     for name in "sku", "metadata.sku":

@@ -11,7 +11,7 @@ from qdrant_client import QdrantClient, models
 import vecpress
 from integration.qdrant.stand_in import CLOUD, READS
 from vecpress import testing
-from vecpress.errors import MismatchError, StorageError, UnsupportedError
+from vecpress.errors import InputError, MismatchError, StorageError, UnsupportedError
 from vecpress.records import matches, parse_filter
 from vecpress.testing.model import embeddings, exact_scores, ids_of, recall
 
@@ -247,6 +247,8 @@ def test_a_switched_alias_fails_until_it_is_opened_again(server, codes):
         with pytest.raises(MismatchError, match="open it again"):
             call()
     assert vecpress.QdrantStore(client, "live").search(VECTORS[0])[0].document == "new"
+    with pytest.raises(InputError, match="alias"):
+        vecpress.drop(f"qdrant:{server.url}#live")
 
 
 @pytest.mark.filterwarnings("ignore:Api key is used with an insecure connection")

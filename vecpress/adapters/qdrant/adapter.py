@@ -339,7 +339,12 @@ class QdrantAdapter(Adapter):
             self._make_indexes(promised=True)
 
     def _apply_carried(self, carried: Json) -> None:
-        """Follow a migration's source, which may have got new metadata or indexes. The rest is fixed at creation."""
+        """Take a migration's metadata and indexes, and while there are no points its layout. The rest is fixed."""
+        header, layout = self.writable(), carried.get("layout", {})
+        if layout != header.layout and not next(self.transport.pages(None, 1, False), None):
+            with self.transport.failures.during("save"):
+                self.transport.set_metadata({NOTE_KEY: replace(header, layout=layout).to_json()})
+            self.adopt(catalogs.read_again(self.transport), self.view.entry)
         declared, metadata = self.catalog.as_declared(), carried.get("metadata", {})
         if metadata != declared.metadata:
             with self.transport.failures.during("save"):

@@ -43,7 +43,7 @@ from vecpress.adapters.qdrant.transport import (
     editable,
     id_of,
 )
-from vecpress.errors import StorageError, UnsupportedError
+from vecpress.errors import InputError, StorageError, UnsupportedError
 from vecpress.extras import requires_extra
 
 with requires_extra("qdrant"):
@@ -124,6 +124,8 @@ class ClientTransport(Transport):
     def drop(self, states_at: str | None) -> None:
         """A collection that was restored from another's snapshot shares its states."""
         self.call("delete_collection", self.name)
+        if self.call("collection_exists", self.name):
+            raise InputError(f"{self.failures.location} is an alias; drop the collection by its own name")
         self.drop_states(states_at)
 
     def drop_states(self, states_at: str | None) -> None:
