@@ -12,6 +12,7 @@ import numpy as np
 
 import vecpress
 from benchmarks import harness
+from benchmarks.store import search_each
 from vecpress.arrays import unit_rows
 from vecpress.codecs.base import compare
 
@@ -105,11 +106,6 @@ def fill(store: vecpress.Store, case: Case, curve: list[tuple[int, float, float]
         if curve is not None and stop in marks:
             curve.append((stop, recall_at(store, case, stop), vector_bytes(store.info()) / stop))
     return seconds
-
-
-def search_each(store: vecpress.Store, queries: np.ndarray) -> None:
-    for query in queries:
-        store.search(query)
 
 
 def measure(case: Case, kind: str, curve: list[tuple[int, float, float]]) -> list[str]:

@@ -5,8 +5,10 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count, cycle
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -125,6 +127,11 @@ def searching(store: Any, queries: np.ndarray, where: dict | None = None) -> Cal
     return lambda: store.search(next(stream), K, where)
 
 
+def search_each(store: vecpress.Store, queries: np.ndarray) -> None:
+    for query in queries:
+        store.search(query)
+
+
 def measure(openers: list[Callable[[], Any]], vectors: np.ndarray, queries: np.ndarray) -> dict[tuple[str, int], float]:
     """The seconds of each operation, for each of the stores."""
     stores, rows, times = [opener() for opener in openers], len(vectors), {}
@@ -201,6 +208,13 @@ def overhead(vectors: np.ndarray, queries: np.ndarray) -> list[list[str]]:
                 "the same, without its vector": lambda: store.get(next(ids), vectors=False),
             }
         )
+        with ThreadPoolExecutor(2) as pool:
+            halves = [partial(search_each, store, half) for half in np.array_split(queries, 2)]
+            jobs = {
+                "a stream of queries, for each": partial(search_each, store, queries),
+                "the same from two Python threads": lambda: list(pool.map(call, halves)),
+            }
+            times |= {name: each / len(queries) for name, each in harness.best_times(jobs, 5).items()}
     times["a batch, for each query"] /= BATCH
     times["the first filter on a field"] = first
     return [[name, shown(each), f"{each / times['`faiss:DIR`']:,.2f}"] for name, each in times.items()]
