@@ -63,7 +63,7 @@ def has_bfloat16(device: torch.device) -> bool:
         True for a processor with AVX-512 BF16, and for a CUDA device that supports the type.
     """
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(get_host_cpu_features().get("avx512bf16"))
 
 
@@ -167,13 +167,14 @@ class Encoder:
 
     @torch.no_grad()
     def _first_pass(self, rows: Ints) -> blobs.Arrays:
-        vectors, states = {}, {}
+        vectors: dict[int, Floats] = {}
+        states: dict[int, torch.Tensor] = {}
         by_length = np.array(sorted(rows, key=lambda row: len(self._texts[row])))
         for group in np.split(by_length, range(FIRST_PASS_TEXTS, len(rows), FIRST_PASS_TEXTS)):
             features = self._features(group)
             embedded, found = self._with_states(features)
             vectors |= dict(zip(group, as_array(embedded), strict=True))
-            states |= dict(zip(group, found.split(features["attention_mask"].sum(1).tolist()), strict=True))
+            states |= dict(zip(group, torch.split(found, features["attention_mask"].sum(1).tolist()), strict=True))
         return {
             "vectors": np.stack([vectors[row] for row in rows]),
             "tokens": np.array([len(states[row]) for row in rows], np.int64),

@@ -244,7 +244,7 @@ def _excerpts(documents: list[str], seed: int) -> list[str]:
     """A run of words from each document, about as long as a query."""
     random, excerpts = np.random.default_rng(seed), []
     for words in map(str.split, documents):
-        length = random.integers(*EXCERPT_WORDS, endpoint=True)
+        length = int(random.integers(EXCERPT_WORDS[0], EXCERPT_WORDS[1], endpoint=True))
         start = random.integers(max(len(words) - length, 0), endpoint=True)
         excerpts.append(" ".join(words[start : start + length]))
     return excerpts
