@@ -127,8 +127,10 @@ def test_a_store_of_format_1_is_copied_with_its_codes(name, tmp_path):
     with tarfile.open(Path(__file__).parents[1] / scheme / "format_1" / f"{name}.tar.xz") as archive:
         archive.extractall(tmp_path / "old", filter="data")
     source = f"{scheme}:{tmp_path}/old#docs"
+    before = snapshot(tmp_path / "old")
     report = vecpress.migrate(source, f"faiss:{tmp_path}/new")
     assert (report.problems, report.codes_copied, report.codec) == ([], True, "int8")
+    assert snapshot(tmp_path / "old") == before
     with vecpress.open(source) as old, vecpress.open(report.target) as new:
         assert stored_codes(new) == stored_codes(old)
 

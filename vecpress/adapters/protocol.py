@@ -191,7 +191,8 @@ class ChangeFeed(ABC):
 class NumberedFeed(ChangeFeed):
     """For a database that numbers each new record higher than any before, so that no ids are kept in memory.
 
-    A record keeps its number when it is replaced. The adapter sets `Rows.numbers`, and `fetch` takes numbers in place of ids.
+    A record keeps its number when it is replaced. The adapter sets `Rows.numbers`, and `fetch` takes numbers in place
+    of ids.
     """
 
     @abstractmethod

@@ -51,7 +51,7 @@ def connect(
         if folder and not _is_clients(folder, name, client_folder):
             from vecpress.adapters.qdrant.edge import EdgeTransport
 
-            return EdgeTransport(folder if (folder / SHARD_FILE).exists() else folder / name, str(location))
+            return EdgeTransport(folder if (folder / SHARD_FILE).exists() else folder / name, str(location), read_only)
 
         from vecpress.adapters.qdrant.client import QdrantClient, transport_for  # type: ignore[attr-defined]
 

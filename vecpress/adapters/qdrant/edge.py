@@ -3,6 +3,7 @@
 import json
 import secrets
 import shutil
+import tempfile
 import threading
 import weakref
 from collections.abc import Sequence
@@ -17,11 +18,19 @@ from vecpress.adapters.common.failures import Failures
 from vecpress.adapters.common.filter_translation import Clause
 from vecpress.adapters.common.folders import allocated_bytes, check_room
 from vecpress.adapters.common.format_1_note import NOTE_KEY
-from vecpress.adapters.common.shared_engines import SharedEngine
+from vecpress.adapters.common.shared_engines import SharedEngine, is_running
 from vecpress.adapters.manifest import States
 from vecpress.adapters.qdrant.feed import Writers
 from vecpress.adapters.qdrant.folders import SHARD_FILE
-from vecpress.adapters.qdrant.shard_files import SEAL_FILE, checked_seal, write_seal
+from vecpress.adapters.qdrant.shard_files import (
+    LOG_FOLDER,
+    SEAL_FILE,
+    checked_seal,
+    copy_shard,
+    loading_changes,
+    open_elsewhere,
+    write_seal,
+)
 from vecpress.adapters.qdrant.transport import (
     ACORN,
     POINTS_PER_REQUEST,
@@ -41,7 +50,6 @@ from vecpress.extras import requires_extra
 with requires_extra("qdrant"):
     import qdrant_edge as edge
 
-LOG_FOLDER = "wal"
 NOTE_FILE, FORMAT_1_STATE_FILE = "vecpress.note", "vecpress.state"
 SETTINGS = ("hnsw_config", "optimizers_config", "on_disk_payload")  # those that a single shard has
 DEFAULT_GRAPH = {"m": 16, "ef_construct": 100, "full_scan_threshold": 10_000}
@@ -70,10 +78,7 @@ class _Engine:
         except Exception as error:
             if "WouldBlock" not in str(error):
                 raise
-            raise StorageError(
-                f"{location} is open elsewhere, and an embedded collection serves one process at a time. Close it "
-                "there, or use a Qdrant server"
-            ) from None
+            raise open_elsewhere(location) from None
         if config.read_bytes() != before:
             config.write_bytes(before)  # loading spells the defaults out, and reading must change nothing
         self.writers = Writers(seal.cursor if seal and seal.versions == self.versions() else None)
@@ -103,7 +108,19 @@ class EdgeTransport(Transport):
 
     folder: Path
 
-    def __init__(self, folder: Path, location: str) -> None:
+    def __init__(self, folder: Path, location: str, read_only: bool = False) -> None:
+        """A reader gets a copy of a shard that loading would change."""
+        self._copy: tempfile.TemporaryDirectory[str] | None = None
+        self._original = folder.absolute()
+        if (
+            read_only
+            and (folder / SHARD_FILE).exists()
+            and not is_running(folder / LOG_FOLDER)
+            and loading_changes(folder)
+        ):
+            self._copy = tempfile.TemporaryDirectory(prefix="vecpress-")
+            folder = Path(self._copy.name) / folder.name
+            copy_shard(self._original, folder, location)
         self.folder, self.name = folder.absolute(), folder.name
         self.failures = Failures(location)
         self.lock = _locks.setdefault(self.folder.resolve(), threading.RLock())
@@ -254,7 +271,7 @@ class EdgeTransport(Transport):
             engine.unindexed = 0
 
     def disk_bytes(self) -> int:
-        return allocated_bytes(self.folder) - allocated_bytes(self.folder / LOG_FOLDER)
+        return allocated_bytes(self._original) - allocated_bytes(self._original / LOG_FOLDER)
 
     def close(self) -> None:
         """The engine builds its graph only when told to, so one that was given vectors does that now."""
@@ -264,6 +281,8 @@ class EdgeTransport(Transport):
                     self.optimize()
             finally:
                 self._share.close()
+        if self._copy:
+            self._copy.cleanup()
 
     def _metadata(self) -> Json:
         if not (self.folder / NOTE_FILE).exists():

@@ -1,18 +1,22 @@
-"""Keeps the engine from loading a damaged shard, as it takes missing files for unfinished work and deletes the rest.
+"""Guards a shard's files from the engine, which takes missing files for unfinished work and deletes the rest.
 
 A shard that was closed in order gets a seal, which lists its files. The seal also names the state of its points, so
 that a saved index can be told to be up to date.
 """
 
 import json
-from contextlib import suppress
+import os
+import shutil
+import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from vecpress import blobs
-from vecpress.errors import FormatError, VecpressError
+from vecpress.adapters.common.folders import check_room
+from vecpress.errors import FormatError, StorageError, VecpressError
 
-SEAL_FILE, SEGMENTS = "vecpress.seal", "segments"
+SEAL_FILE, SEGMENTS, LOG_FOLDER = "vecpress.seal", "segments", "wal"
 SEGMENT_FILE, FINISHED_FILE = "segment.json", "version.info"  # the engine writes the latter last
 
 
@@ -50,6 +54,35 @@ def checked_seal(folder: Path) -> Seal | None:
                 if sizes.get(name, -1) < size:
                     raise _damaged(folder, f"{segment / name} is {'cut short' if name in sizes else 'missing'}")
     return seal
+
+
+def loading_changes(folder: Path) -> bool:
+    """Whether the engine may find work to finish in the shard, or journals to remove."""
+    return not (folder / SEAL_FILE).exists() or any((folder / SEGMENTS).rglob("*journal*"))
+
+
+def copy_shard(folder: Path, copy: Path, location: str) -> None:
+    """Copy a shard that no engine has open, holding the engine's own lock meanwhile."""
+    checked_seal(folder)
+    check_room(copy.parent, sum(path.stat().st_size for path in folder.rglob("*")))
+    with ExitStack() as stack:
+        if sys.platform != "win32" and (folder / LOG_FOLDER).exists():  # Windows refuses to read locked files
+            import fcntl
+
+            log = os.open(folder / LOG_FOLDER, os.O_RDONLY)
+            stack.callback(os.close, log)
+            try:
+                fcntl.flock(log, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise open_elsewhere(location) from None
+        shutil.copytree(folder, copy, copy_function=shutil.copyfile)
+
+
+def open_elsewhere(location: str) -> StorageError:
+    return StorageError(
+        f"{location} is open elsewhere, and an embedded collection serves one process at a time. Close it there, or "
+        "use a Qdrant server"
+    )
 
 
 def _segments(folder: Path) -> list[Path]:
