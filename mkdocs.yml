@@ -6,8 +6,28 @@ nav:
   - Guides: [install.md, migration.md, files.md, stores.md, local-store.md, codecs.md, training.md, scale-out.md]
   - Reference: [api.md, cli.md, glossary.md, extending.md]
   - How it works: [architecture.md, search-index.md, formats.md]
-  - Stored layouts: [LAYOUTS]
-  - Benchmarks: [benchmarks.md, BENCHMARKS]
+  - Stored layouts:
+      - layouts/local.md
+      - layouts/chroma.md
+      - layouts/qdrant.md
+      - layouts/postgres.md
+      - layouts/files.md
+      - layouts/migration.md
+  - Benchmarks:
+      - benchmarks.md
+      - benchmarks/databases.md
+      - benchmarks/chroma-client.md
+      - benchmarks/qdrant-client.md
+      - benchmarks/postgres.md
+      - benchmarks/fitting.md
+      - benchmarks/migration.md
+      - benchmarks/frameworks.md
+      - benchmarks/store.md
+      - benchmarks/recall.md
+      - benchmarks/search.md
+      - benchmarks/codecs.md
+      - benchmarks/training.md
+      - benchmarks/sts.md
 markdown_extensions: [tables, fenced_code, toc]
 validation:
   anchors: warn
