@@ -85,10 +85,12 @@ def entries(data: Dataset, bits: int, cache: Path) -> dict[str, Iterator[Result]
     }
 
 
-def compare(data: Dataset, cache: Path) -> dict[str, dict[int, tuple[int, float]]]:
+def compare(data: Dataset, cache: Path, without: list[str]) -> dict[str, dict[int, tuple[int, float]]]:
     truth, table = true_neighbours(data), {}
     for bits in BITS:
         for name, results in entries(data, bits, cache).items():
+            if name in without:
+                continue
             points = [(size, recall(found, truth)) for size, found in results]
             table.setdefault(name, {}).update({bits: max(points, key=lambda point: point[1])} if points else {})
     return table
@@ -99,9 +101,10 @@ def main() -> None:
     parser.add_argument("--sets", nargs="*", default=["minilm", "e5", "bge", "scifact"])
     parser.add_argument("--cache", type=Path, required=True, help="a folder in which the peers' indexes are kept")
     parser.add_argument("--rows", type=int, default=ROWS)
+    parser.add_argument("--without", nargs="*", default=[], help="rows to leave out: 'FAISS OPQ' takes an hour")
     options, panels = parser.parse_args(), {}
     for name in options.sets:
-        table = compare(load(options.data, name, options.rows), options.cache)
+        table = compare(load(options.data, name, options.rows), options.cache, options.without)
         cells = [
             [codec, *(f"{points[bits][1]:.3f} ({points[bits][0]} B)" if bits in points else "" for bits in BITS)]
             for codec, points in table.items()
