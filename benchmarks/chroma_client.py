@@ -1,6 +1,8 @@
 """One application's code on Chroma's own client and on the drop-in ones, with real chunks."""
 
 import re
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -28,6 +30,14 @@ BATCH, ROUNDS, FAST_CALLS, SLOW_CALLS = 5000, 3, 200, 5
 RECALL_QUERIES = 200
 QUERIES = RECALL_QUERIES + 2 * ROUNDS * (FAST_CALLS + SLOW_CALLS)
 PAGE = "chroma-client"
+SEARCHING_MEMORY = """
+import importlib, sys, numpy
+from benchmarks.harness import resident
+docs = getattr(importlib.import_module(sys.argv[1]), sys.argv[2])(sys.argv[3]).get_collection("docs")
+for query in numpy.load(sys.argv[4]):
+    docs.query(query)
+print(resident())
+"""
 
 
 def load(client: ClientAPI, vectors: np.ndarray, chunks: list[str]) -> None:
@@ -67,6 +77,13 @@ def calls(client: ClientAPI, queries: np.ndarray, words: list[str]) -> dict[str,
     }
 
 
+def process_bytes(name: str, root: Path) -> int:
+    """The memory of a new process that has imported only this client, and answered the queries."""
+    client = CLIENTS[name]
+    arguments = client.__module__, client.__name__, root / name, root / "queries.npy"
+    return int(subprocess.check_output([sys.executable, "-c", SEARCHING_MEMORY, *arguments]))
+
+
 def repeat(times: int, call: Callable[[], object]) -> None:
     for _ in range(times):
         call()
@@ -103,6 +120,8 @@ def main() -> None:
             with CLIENTS[name](root / name) as client:
                 load(client, vectors, chunks)
             loading[name], sizes[name] = time.perf_counter() - start, allocated_bytes(root / name) / 1e6
+        np.save(root / "queries.npy", data.queries)
+        memory = {name: process_bytes(name, root) / 1e6 for name in arguments.only}
         for name in arguments.only:
             start = time.perf_counter()
             client = stack.enter_context(CLIENTS[name](root / name))
@@ -113,6 +132,7 @@ def main() -> None:
             timed[name] = calls(client, queries[RECALL_QUERIES:], words)
         rows = [
             ["Folder", *compared(sizes, "MB")],
+            ["The whole process", *compared(memory, "MB")],
             ["Recall@10", *(f"{recall:.3f}" for recall in recalls)],
             [f"`add` of all, {BATCH:,} at a time", *compared(loading, "s")],
             ["Opening and a first `query`", *compared(first, "ms")],

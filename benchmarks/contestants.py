@@ -4,9 +4,7 @@ Each imports only its own library, so that `python -m benchmarks.contestants` ca
 """
 
 import json
-import os
 import pickle
-import re
 import sys
 import time
 from abc import ABC, abstractmethod
@@ -16,6 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from benchmarks.harness import resident
 
 K, BATCH = 10, 5000
 Window = tuple[int, int] | None  # a filter: the metadata's "n" is at least the first number, and below the second
@@ -208,8 +208,7 @@ def weigh(collection: Collection, queries: np.ndarray) -> dict[str, float]:
         if opening == "first":
             for query in queries:
                 collection.search(query[None])
-            status = Path(f"/proc/{os.getpid()}/status").read_text(encoding="ascii")
-            measured["process"] = int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) * 1024
+            measured["process"] = resident()
         collection.close()
     return measured
 

@@ -67,6 +67,11 @@ def report(page: str, name: str, header: Sequence[str], rows: Iterable[Sequence[
         path.write_text(text, encoding="utf-8")
 
 
+def resident(field: str = "VmRSS") -> int:
+    """This process's memory in bytes, on Linux. "VmHWM" is its peak."""
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0])
+
+
 def true_neighbours(data: Dataset, k: int = 10) -> np.ndarray:
     """The rows [n_queries, k] with the highest dot product, which for these unit vectors is the cosine."""
     batches = np.array_split(data.queries, -(-len(data.queries) * len(data.documents) // 10**8))

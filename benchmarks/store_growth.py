@@ -1,6 +1,5 @@
 """How the local store's time and memory grow with ten times the rows."""
 
-import re
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -10,15 +9,12 @@ import numpy as np
 
 import vecpress
 from benchmarks import harness, synthetic
+from benchmarks.harness import resident
 from benchmarks.store import SAMPLE, K, embeddings, records, seconds, shown
 
 DIM = 100
 UPSERT_ROWS = 1000
 MEMORY = "peak memory, beyond the loaded kernels"
-
-
-def resident(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def life_of_a_store(file: Path, rows: int, codec: vecpress.Codec) -> dict[str, float]:
