@@ -121,7 +121,7 @@ def test_a_saved_index_spares_the_scan_and_catches_up(own_server, name, open_at,
         store.load(range(len(rows)), rows)
         store.search(rows[0])
     open_at(location).delete([0])
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.INFO, "vecpress")
     assert found(open_at(location, cache=tmp_path / "index")) == set(range(1, len(rows)))
     assert "built the index" not in caplog.text
     found(open_at(location))
@@ -189,6 +189,7 @@ def test_a_malformed_url_is_not_repeated(rest):
 
 def test_a_password_is_never_printed_or_stored(database, connect, open_at, caplog):
     caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "vecpress")
     password, wrong = conninfo_to_dict(database.url)["password"], uuid.uuid4().hex
     with pytest.raises(StorageError, match="authentication") as error:
         vecpress.open(f"{database.url.replace(password, wrong)}#docs")
@@ -249,7 +250,7 @@ def test_optimizing_costs_the_caller_no_reload(own_server, name, open_at, caplog
     store = open_at(f"{own_server.url}#{name}")
     store.upsert(["a", "b"], vectors(2))
     found(store)
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.INFO, "vecpress")
     store.delete("a")
     store.optimize()
     assert (found(store), caplog.text) == ({"b"}, "")

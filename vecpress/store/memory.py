@@ -90,7 +90,7 @@ class MemoryFinder(Finder):
             return len(replica.passing(where))
 
     def waiting(self) -> list[Id]:
-        if not self._follows_writes:
+        if self._feed.durable or not self._follows_writes:  # such a database also knows which rows others have locked
             return super().waiting()
         with self._current() as replica:
             index = replica.indexes.get(FLOAT_TAG)
