@@ -27,6 +27,9 @@ class ChangeLog(ChangeFeed):
             also in a later process. The default is unlike any other cursor.
     """
 
+    _rows: int
+    _cursor: Cursor
+
     def __init__(self, cursor: Cursor = None) -> None:
         self._lock = threading.Lock()
         self._writes: deque[_Write] = deque()
@@ -44,8 +47,8 @@ class ChangeLog(ChangeFeed):
         """Note that something unknown has changed, as after a failed write or another client's."""
         with self._lock:
             self._writes.clear()
-            self._rows: int = 0
-            self._cursor: Cursor = uuid.uuid4().hex if cursor is None else cursor
+            self._rows = 0
+            self._cursor = uuid.uuid4().hex if cursor is None else cursor
 
     def cursor(self) -> Cursor:
         return self._cursor

@@ -83,7 +83,8 @@ class Manifest:
 
     def _check(self) -> None:
         """Raises the errors that `blobs.malformed` reports."""
-        for part in filter(None, [self, self.route, *self.codecs.values()]):
+        parts: list[Any] = [self, self.route, *self.codecs.values()]
+        for part in filter(None, parts):
             for name, kind in _field_types(type(part)).items():
                 if not _is_of(getattr(part, name), kind):
                     raise ValueError(f"its {name} is impossible")

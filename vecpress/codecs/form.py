@@ -80,7 +80,8 @@ def anchored_terms(weights: Floats, along: Floats, energy: Floats, metric: str) 
     return QueryTerms(weights, along, np.zeros(len(along), np.float32))
 
 
-class ProjectedTerms(NamedTuple):
+@dataclass(frozen=True)
+class ProjectedTerms:
     """A form's `query_terms` that only split and multiply, which the search kernel can then do itself."""
 
     anchor: Anchor

@@ -69,7 +69,8 @@ class Scanner:
         """This thread's scratch, for at least so many queries."""
         own = self._own
         if own.scratch is None or len(own.scratch.counts) < queries:
-            projection = new_projection(*self._projected) if self._projected else NO_PROJECTION
+            terms = self._projected
+            projection = new_projection(terms.anchor, terms.matrix) if terms else NO_PROJECTION
             own.scratch = new_scratch(self.plan, queries, projection)
             own.terms = QueryTerms(np.zeros((1, len(projection.scales)), np.float32), *np.zeros((2, 1), np.float32))
         return own.scratch

@@ -1,15 +1,18 @@
 """Row filters for an index."""
 
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
-from vecpress.arrays import Ints
+from vecpress.arrays import Ints, Mask
 from vecpress.index.segment import Segment, packed
 from vecpress.kernels.blocks import Bits
 
 SPARSE = 32  # rows as few as one in so many are copied together, since they would leave most of each block unused
+TABLE_SPAN = 16  # selected ids are looked up in a table, if that takes at most so many bytes a row
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Selection:
         """A segment, and which of its rows to search, for the selected rows of `segment`."""
         count, live = segment.count, segment.live
         if (chosen := self._chosen.get(segment)) is None or chosen.count != count:
-            bits = packed(np.isin(segment.ids[:count], self._ids), len(segment.alive))
+            bits = packed(_is_among(segment.ids[:count], self._ids), len(segment.alive))
             self._chosen[segment] = _Chosen(count, bits)
             return segment, bits  # a copy pays only if the selection is used again
         copied_live, copy = chosen.copied
@@ -41,3 +44,12 @@ class Selection:
             copy = segment.copy(segment.live_slots(chosen.bits)) if sparse else None
             chosen.copied = live, copy
         return (copy, copy.alive) if copy else (segment, chosen.bits)
+
+
+def _is_among(ids: NDArray[Any], wanted: Ints) -> Mask:
+    """`np.isin`, whose own table is several times slower, as it first picks out the ids that lie within it."""
+    if not len(wanted) or (span := int(wanted.max()) - int(wanted.min())) > TABLE_SPAN * len(ids):
+        return np.isin(ids, wanted)
+    table, before = np.zeros(span + 3, bool), wanted.min(keepdims=True) - 1  # all other ids are clipped to its ends
+    table[wanted - before] = True
+    return table.take(ids - before, mode="clip")

@@ -334,7 +334,7 @@ class StoreSuite(RecordSuite):
         vectors = embeddings(600, DIM)
         with open_store(codec="int4", sample=vectors[:300], model="m") as store:
             store.upsert([0], vectors[:1])
-        for options in [
+        refused: list[dict[str, Any]] = [
             {"codec": "int8"},
             {"codec": vecpress.codec("int4", dim=DIM).fit(vectors[300:])},
             {"codec": vecpress.codec("float32", dim=DIM + 1)},
@@ -342,7 +342,8 @@ class StoreSuite(RecordSuite):
             {"refine": "float16"},
             {"metric": "l2"},
             {"model": "other"},
-        ]:
+        ]
+        for options in refused:
             with pytest.raises(MismatchError, match="vecpress migrate"):
                 open_store(**options)
         assert len(open_store()) == 1
@@ -382,4 +383,4 @@ class StoreSuite(RecordSuite):
         with vecpress.open(target) as copy:
             assert (copy.codec, copy.model, len(copy)) == (store.codec, "m", 4)
             assert ids_of(copy.search(vectors[1])) == ids_of(store.search(vectors[1]))
-            assert np.array_equal(copy.get([2])[0].vector, store.get([2])[0].vector)
+            assert np.array_equal(np.asarray(copy.get([2])[0].vector), np.asarray(store.get([2])[0].vector))
