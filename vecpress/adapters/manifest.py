@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from types import UnionType
@@ -83,8 +83,7 @@ class Manifest:
 
     def _check(self) -> None:
         """Raises the errors that `blobs.malformed` reports."""
-        parts: list[Any] = [self, self.route, *self.codecs.values()]
-        for part in filter(None, parts):
+        for part in filter(None, [self, self.route, *self.codecs.values()]):
             for name, kind in _field_types(type(part)).items():
                 if not _is_of(getattr(part, name), kind):
                     raise ValueError(f"its {name} is impossible")
@@ -101,7 +100,7 @@ class Manifest:
                 raise ValueError("it lacks a codec or a route")
 
 
-_field_types = cache(get_type_hints)
+_field_types: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def _is_of(value: Any, kind: Any) -> bool:

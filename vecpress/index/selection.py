@@ -52,4 +52,5 @@ def _is_among(ids: NDArray[Any], wanted: Ints) -> Mask:
         return np.isin(ids, wanted)
     table, before = np.zeros(span + 3, bool), wanted.min(keepdims=True) - 1  # all other ids are clipped to its ends
     table[wanted - before] = True
-    return table.take(ids - before, mode="clip")
+    found: Mask = table.take(ids - before, mode="clip")
+    return found
