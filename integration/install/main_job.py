@@ -44,6 +44,11 @@ def database(target):
         assert [hit.document for hit in store.search(QUERY, where={"year": {"$gte": 2020}})] == ["text"]
 
 
+def postgres():
+    """No server runs here. The driver loads, and looks for a socket in the working folder."""
+    assert ".s.PGSQL" in command("info", f"postgresql:///db?host={Path.cwd()}#docs", status=2)
+
+
 def parquet():
     assert vecpress.migrate("wordnet.parquet", "faiss:wordnet")
     command("verify", "wordnet.parquet", "faiss:wordnet")
@@ -121,6 +126,7 @@ JOBS = {
     "core": lambda: database("faiss:small"),
     "qdrant": lambda: database("qdrant:qdrant-db#docs"),
     "chroma": lambda: database("chroma:chroma-db#docs"),
+    "postgres": postgres,
     "parquet": parquet,
     "eval": evaluate,
     "plot": plot,

@@ -10,6 +10,7 @@ import sqlite3
 import subprocess
 import sys
 import tarfile
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -22,6 +23,7 @@ from qdrant_client import QdrantClient, models
 import vecpress
 from vecpress.adapters.common.folders import allocated_bytes
 from vecpress.adapters.qdrant.adapter import QdrantAdapter
+from vecpress.adapters.qdrant.shard_files import rebuilding
 from vecpress.clients import qdrant as drop_in
 from vecpress.errors import FormatError, InputError, MismatchError, StorageError, UnsupportedError, VecpressError
 from vecpress.testing.model import canonical, embeddings, fitted, ids_of
@@ -312,3 +314,16 @@ def test_bad_options_are_named_before_anything_is_created(tmp_path):
     vecpress.open(f"qdrant:{tmp_path}#docs", dim=4).close()
     with pytest.raises(MismatchError, match='codes="payload"'):
         vecpress.open(f"qdrant:{tmp_path}#docs", codes="vector")
+
+
+def test_a_segment_that_a_killed_rebuild_left_unfinished_is_no_damage(tmp_path):
+    with vecpress.open(f"qdrant:{tmp_path}/live#docs", codec="float32") as store:
+        store.upsert(range(3), embeddings(3, 8))
+        store.optimize()
+        with rebuilding(tmp_path / "live" / "docs"):
+            folder = shutil.copytree(tmp_path / "live" / "docs", tmp_path / "killed" / "docs")
+    unfinished = shutil.copytree(next((folder / "segments").iterdir()), folder / "segments" / str(uuid.uuid4()))
+    (unfinished / "version.info").unlink()
+    with vecpress.open(f"qdrant:{tmp_path}/killed#docs") as store:
+        assert sorted(record.id for record in store) == [0, 1, 2]
+    assert not unfinished.exists()

@@ -24,11 +24,13 @@ from vecpress.adapters.qdrant.feed import Writers
 from vecpress.adapters.qdrant.folders import SHARD_FILE
 from vecpress.adapters.qdrant.shard_files import (
     LOG_FOLDER,
+    REBUILD_FILE,
     SEAL_FILE,
     checked_seal,
     copy_shard,
     loading_changes,
     open_elsewhere,
+    rebuilding,
     write_seal,
 )
 from vecpress.adapters.qdrant.transport import (
@@ -79,6 +81,7 @@ class _Engine:
             if "WouldBlock" not in str(error):
                 raise
             raise open_elsewhere(location) from None
+        (folder / REBUILD_FILE).unlink(missing_ok=True)
         if config.read_bytes() != before:
             config.write_bytes(before)  # loading spells the defaults out, and reading must change nothing
         self.writers = Writers(seal.cursor if seal and seal.versions == self.versions() else None)
@@ -266,8 +269,9 @@ class EdgeTransport(Transport):
         engine = self._engine
         with self.lock:
             engine.unseal()
-            engine.shard.optimize()
-            engine.shard.flush()
+            with rebuilding(self.folder):
+                engine.shard.optimize()
+                engine.shard.flush()
             engine.unindexed = 0
 
     def disk_bytes(self) -> int:

@@ -8,7 +8,8 @@ import json
 import os
 import shutil
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from vecpress.errors import FormatError, StorageError, VecpressError
 
 SEAL_FILE, SEGMENTS, LOG_FOLDER = "vecpress.seal", "segments", "wal"
 SEGMENT_FILE, FINISHED_FILE = "segment.json", "version.info"  # the engine writes the latter last
+REBUILD_FILE = ".vecpress-rebuild"  # lists the segments from before a rebuild, until that is over
 
 
 class Seal(NamedTuple):
@@ -43,9 +45,10 @@ def checked_seal(folder: Path) -> Seal | None:
         seal = Seal(**blobs.read(folder / SEAL_FILE, "seal")[0])
     if not segments or (seal and {segment.name for segment in segments} < seal.files.keys()):
         raise _damaged(folder, "a segment's folder is missing")
+    older = blobs.read(folder / REBUILD_FILE, "rebuild")[0]["segments"] if (folder / REBUILD_FILE).exists() else None
     for segment in segments:
-        saved = _saved_version(segment)
-        if saved is not None and not (segment / FINISHED_FILE).exists():
+        saved, may_be_unfinished = _saved_version(segment), older is not None and segment.name not in older
+        if saved is not None and not may_be_unfinished and not (segment / FINISHED_FILE).exists():
             raise _damaged(folder, f"{segment / FINISHED_FILE} is missing")
         # Qdrant's own library may have written since, but then the segment has another version.
         if seal and segment.name in seal.files and saved in (None, seal.saved[segment.name]):
@@ -54,6 +57,14 @@ def checked_seal(folder: Path) -> Seal | None:
                 if sizes.get(name, -1) < size:
                     raise _damaged(folder, f"{segment / name} is {'cut short' if name in sizes else 'missing'}")
     return seal
+
+
+@contextmanager
+def rebuilding(folder: Path) -> Iterator[None]:
+    """A kill in this block can leave an unfinished segment beside the old ones, which the engine may then delete."""
+    blobs.write(folder / REBUILD_FILE, "rebuild", {"segments": [segment.name for segment in _segments(folder)]}, {})
+    yield
+    (folder / REBUILD_FILE).unlink()
 
 
 def loading_changes(folder: Path) -> bool:
