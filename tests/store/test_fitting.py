@@ -139,7 +139,7 @@ def test_the_estimate_is_close_for_coarse_codecs(spec):
     assert store.info()["estimated_recall"] == pytest.approx(recall_of(store, vectors[3600:], vectors[:3600]), abs=0.02)
 
 
-@pytest.mark.parametrize("rows", [20, 300, 1000])
+@pytest.mark.parametrize("rows", [20, 300, 1000, 1500])
 def test_a_small_wide_store_takes_no_more_than_its_floats(rows, tmp_path):
     vectors = gaussian(rows, 3072)
     with vecpress.open(f"faiss:{tmp_path}") as store:

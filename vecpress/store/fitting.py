@@ -123,7 +123,9 @@ class Plan:
         saved = 4 * self.codec.dim - self.room
         if saved < 2 * self.codec.dim and not self.is_named:
             return math.inf
-        return sum(part.fitted_nbytes for part in self._parts) / max(saved, 1)
+        state = sum(part.fitted_nbytes for part in self._parts)
+        # A fit to fewer rows than dimensions may not suit those very rows, which would stay floats beside its state.
+        return max(state / max(saved, 1), self.codec.dim if state > REFIT_BYTES and not self.is_named else 0)
 
     def fit(self, sample: Floats) -> Fit | None:
         """Codecs for rows like `sample` [n, dim]; None if no code keeps their recall."""
