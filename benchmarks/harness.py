@@ -62,9 +62,10 @@ def report(page: str, name: str, header: Sequence[str], rows: Iterable[Sequence[
         path = PAGES / f"{page}.md"
         slot = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
         text, found = slot.subn(lambda _: table + "\n", path.read_text(encoding="utf-8"), count=1)
-        if not found:
-            raise SystemExit(f"{path} has no <!-- {name} --> marker")
-        path.write_text(text, encoding="utf-8")
+        if found:
+            path.write_text(text, encoding="utf-8")
+        else:
+            print(f"Not published: {path.name} has no <!-- {name} --> marker", flush=True)
 
 
 def resident(field: str = "VmRSS") -> int:
