@@ -101,7 +101,7 @@ def check_oldest(wheel: Path) -> None:
     environment.pytest(
         *("tests", "integration/chroma", "integration/qdrant", *frameworks),
         *(f"--ignore={path}" for path in TRAINING_TESTS),
-        "--ignore=integration/qdrant/test_frameworks.py",  # needs the frameworks' Qdrant packages, and so a newer client
+        "--ignore=integration/qdrant/test_frameworks.py",  # needs the frameworks' own Qdrant packages
         # These compare with the frameworks' own stores, whose old releases filter missing keys and dates otherwise.
         "--deselect=integration/frameworks/test_llama_index.py::test_each_database",
         "--deselect=integration/frameworks/test_haystack.py::test_each_database",
