@@ -2,11 +2,13 @@
 
 import random
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 
 import vecpress
+from integration import filters
 from vecpress.adapters.chroma.filters import ChromaFilters
 from vecpress.records import matches, parse_filter
 from vecpress.records.filters import DOCUMENT, Comparison, Not, Or
@@ -35,19 +37,7 @@ def store(request, tmp_path):
         yield store
 
 
-def random_filter(draw, depth=0):
-    if depth < 2 and draw.random() < 0.3:
-        parts = [random_filter(draw, depth + 1) for _ in range(2)]
-        return draw.choice([{"$and": parts}, {"$or": parts}, {"$not": parts[0]}])
-    test = draw.choice(
-        [
-            {"$eq": draw.choice(VALUES)},
-            {"$contains": draw.choice([1, 1.2, "a", "b", None, True, {"x": 1}, "2020-01-01T03"])},
-            {"$in": draw.sample(VALUES, 3)},
-            {draw.choice(["$gt", "$gte", "$lt", "$lte"]): draw.choice(NUMBERS + DATES)},
-        ]
-    )
-    return {draw.choice(FIELDS): {"$not": test} if draw.random() < 0.4 else test}
+random_filter = partial(filters.random_filter, FIELDS, VALUES, NUMBERS + DATES)
 
 
 @pytest.mark.parametrize("with_lists", [False, True])

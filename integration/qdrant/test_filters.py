@@ -3,12 +3,14 @@
 import itertools
 import os
 import random
+from functools import partial
 
 import numpy as np
 import pytest
 from qdrant_client import QdrantClient
 
 import vecpress
+from integration import filters
 from vecpress.adapters.protocol import FilterCost
 from vecpress.adapters.qdrant.filters import QdrantTranslator
 from vecpress.adapters.qdrant.payloads import PayloadLayout
@@ -51,19 +53,7 @@ def store(request, tmp_path):
         yield opened
 
 
-def random_filter(draw, depth=0):
-    if depth < 2 and draw.random() < 0.3:
-        parts = [random_filter(draw, depth + 1) for _ in range(2)]
-        return draw.choice([{"$and": parts}, {"$or": parts}, {"$not": parts[0]}])
-    test = draw.choice(
-        [
-            {"$eq": draw.choice(VALUES)},
-            {"$contains": draw.choice([1, 1.2, "a", "b", None, True, {"x": 1}, "2020-01-01T03"])},
-            {"$in": draw.sample(VALUES, 3)},
-            {draw.choice(["$gt", "$gte", "$lt", "$lte"]): draw.choice(NUMBERS + DATES)},
-        ]
-    )
-    return {draw.choice(FIELDS): {"$not": test} if draw.random() < 0.4 else test}
+random_filter = partial(filters.random_filter, FIELDS, VALUES, NUMBERS + DATES)
 
 
 def test_hard_values_come_back_and_filter_exactly(store):
